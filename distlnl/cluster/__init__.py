@@ -1,0 +1,1 @@
+"""Running on Ray. No other package imports it."""

@@ -1,0 +1,1 @@
+"""The one training loop, the one inference pass, and commits."""

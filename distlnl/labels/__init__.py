@@ -1,0 +1,1 @@
+"""The parameter store for labels, and the verdicts drawn from it."""

@@ -1,0 +1,1 @@
+"""Nearest neighbours of all rows among all rows, across ranks."""

@@ -1,0 +1,186 @@
+"""Files on a local disk or in an object store, behind one small path type."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from distlnl.errors import DataError
+
+PathLike = str | os.PathLike[str]
+
+
+@cache
+def _filesystem(root: str, process: int) -> pafs.FileSystem:
+    """One client for each bucket and process: a client inherited through fork fails at random."""
+    try:
+        return pafs.FileSystem.from_uri(root)[0]
+    except pa.ArrowException as error:
+        raise DataError(f"{root}: {error}. Use a path, or an s3:// or gs:// URI.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """An absolute path or a URI. It holds no client, so it travels to workers without secrets."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, place: "PathLike | Location") -> "Location":
+        if isinstance(place, Location):
+            return place
+        text = os.fspath(place).removeprefix("file://")
+        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    def _resolve(self) -> tuple[pafs.FileSystem, str]:
+        if self.is_local:
+            return pafs.LocalFileSystem(), self.uri
+        scheme, _, path = self.uri.partition("://")
+        return _filesystem(f"{scheme}://{path.partition('/')[0]}", os.getpid()), path
+
+    def _info(self) -> pafs.FileInfo:
+        filesystem, path = self._resolve()
+        return filesystem.get_file_info(path)
+
+    def exists(self) -> bool:
+        return bool(self._info().type != pafs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self._info().type == pafs.FileType.Directory)
+
+    def size(self) -> int | None:
+        """Bytes in the file, or None if there is no such file."""
+        return self._info().size
+
+    def children(self) -> list["Location"]:
+        """What lies directly in this folder, by name. Nothing if there is no such folder."""
+        if not self.is_folder():
+            return []
+        filesystem, path = self._resolve()
+        names = sorted(info.base_name for info in filesystem.get_file_info(pafs.FileSelector(path)))
+        return [self / name for name in names]
+
+    def open(self) -> pa.NativeFile:
+        """The file, for random access. `read_at` may be called from several threads."""
+        filesystem, path = self._resolve()
+        return filesystem.open_input_file(path)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def write(self, content: bytes | memoryview | pa.Buffer) -> None:
+        """Store the file whole and durably, or not at all."""
+        if self.is_local:
+            with self.staged() as draft:
+                draft.write_bytes(content)
+            return
+        filesystem, path = self._resolve()
+        with filesystem.open_output_stream(path, compression=None) as file:
+            file.write(content)
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """A local path to write to, which becomes this file if the block ends without an error."""
+        folder = Path(self.uri).parent if self.is_local else cache_folder()
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{uuid.uuid4().hex}.draft"
+        try:
+            yield draft
+            if self.is_local:
+                _sync(draft)
+                draft.replace(self.uri)
+                _sync(folder)
+            else:
+                self.write(draft.read_bytes())
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        """Delete the file, or the folder with all it holds, if it exists."""
+        filesystem, path = self._resolve()
+        if not self.is_folder():
+            if self.exists():
+                filesystem.delete_file(path)
+        elif self.is_local:
+            shutil.rmtree(path)
+        else:
+            filesystem.delete_dir(path)
+
+    def read_json(self) -> Any:
+        return json.loads(self.read())
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, indent=1, ensure_ascii=False).encode() + b"\n")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def cache_folder() -> Path:
+    """Where this machine keeps what can be computed again."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("DISTLNL_CACHE") or home / "distlnl").absolute()
+
+
+def parquet_bytes(table: pa.Table, **options: Any) -> pa.Buffer:
+    """The table as a Parquet file with page checksums, in groups small enough to read alone."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table, sink, compression="zstd", write_page_checksum=True, row_group_size=65536, **options
+    )
+    return sink.getvalue()
+
+
+def read_parquet(
+    place: Location, columns: list[str] | None = None, start: int = 0, stop: int | None = None
+) -> pa.Table:
+    """Rows `start` to `stop` of a Parquet file. Reads only the row groups that hold them."""
+    try:
+        with place.open() as source:
+            file = pq.ParquetFile(source, page_checksum_verification=True)
+            stop = file.metadata.num_rows if stop is None else stop
+            groups, first, seen = [], 0, 0
+            for group in range(file.num_row_groups):
+                end = seen + file.metadata.row_group(group).num_rows
+                if end <= start:
+                    first = end
+                elif seen < stop:
+                    groups.append(group)
+                seen = end
+            return file.read_row_groups(groups, columns).slice(start - first, stop - start)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"{place} is missing or damaged ({error}). Restore it.") from None
