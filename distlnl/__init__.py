@@ -1,0 +1,41 @@
+"""Train on images with noisy labels. Each command is a function of the same name here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from distlnl.errors import ConfigError, DataError, DistlnlError, RunError, StoppedError
+
+if TYPE_CHECKING:
+    from distlnl.commands.data import inspect, pack
+    from distlnl.commands.demo import demo
+    from distlnl.commands.labels import labels
+    from distlnl.commands.predict import eval, predict
+    from distlnl.commands.train import train
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "DistlnlError",
+    "RunError",
+    "StoppedError",
+    "demo",
+    "eval",
+    "inspect",
+    "labels",
+    "pack",
+    "predict",
+    "train",
+]
+
+_MODULES = {"inspect": "data", "pack": "data", "eval": "predict"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import a command when it is first used: torch alone takes seconds."""
+    if name not in __all__:
+        raise AttributeError(f"module 'distlnl' has no attribute {name!r}")
+    return getattr(import_module(f"distlnl.commands.{_MODULES.get(name, name)}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -84,6 +84,14 @@ class Group:
                 parts.append(self._swap(tensor[rows], counts)[0])
         return [torch.cat(parts) for parts in arrived]
 
+    def deal(self, letters: list[bytes]) -> list[bytes]:
+        """Send `letters[r]` to rank r, and return the one from each rank."""
+        if self.size == 1:
+            return letters
+        joined = torch.frombuffer(bytearray(b"".join(letters)), dtype=torch.uint8)
+        arrived, sizes = self._swap(joined, [len(letter) for letter in letters])
+        return [part.numpy().tobytes() for part in arrived.split(sizes)]
+
     def fetch(self, column: Tensor, ids: Tensor, total: int) -> Tensor:
         """The entries of a column of `total` rows for any row ids [M], from their homes."""
         ids = ids.to(column.device)

@@ -15,3 +15,7 @@ class DataError(DistlnlError):
 
 class RunError(DistlnlError):
     """A run cannot be started, continued or read."""
+
+
+class StoppedError(Exception):
+    """The job was asked to stop, and did so with its work committed."""

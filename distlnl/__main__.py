@@ -1,0 +1,3 @@
+from distlnl.cli import main
+
+main()

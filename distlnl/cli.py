@@ -1,0 +1,156 @@
+"""The command line. Progress goes to stderr and results to stdout."""
+
+import dataclasses
+import json
+import sys
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+import distlnl
+
+app = typer.Typer(
+    help="Train on images with noisy labels: a classifier and corrected labels from one command.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The --out of a `train`.")]
+Table = Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def _show(result: Any, as_json: bool) -> None:
+    print(
+        json.dumps(dataclasses.asdict(result), indent=1) if as_json else "\n".join(result.lines())
+    )
+
+
+def _show_written(out: str, counts: Counter[str], as_json: bool) -> None:
+    parts = ", ".join(f"{count:,} {name}" for name, count in counts.most_common(8))
+    text = f"Wrote {counts.total():,} rows to {out}: {parts}{', ...' if len(counts) > 8 else '.'}"
+    print(json.dumps({"out": out, "rows": counts.total(), "counts": counts}) if as_json else text)
+
+
+@app.command()
+def demo(
+    out: Annotated[str, typer.Option(metavar="RUN", help="Where the run goes.")] = "distlnl-demo",
+    as_json: Json = False,
+) -> None:
+    """Correct handwritten digits with 40% of their labels flipped, on two Ray workers."""
+    _show(distlnl.demo(out, progress=True), as_json)
+
+
+@app.command()
+def pack(
+    source: Annotated[str, typer.Argument(help="Class folders, a folder for --labels, or tars.")],
+    dataset: Annotated[str, typer.Argument(help="The dataset to make or add to.")],
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Files and their labels.")
+    ] = None,
+    label_column: Annotated[str, typer.Option(metavar="C", help="The labels' column.")] = "label",
+    file_column: Annotated[str, typer.Option(metavar="C", help="The file names' column.")] = "file",
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the source's own, or train.")
+    ] = None,
+    copy: Annotated[bool, typer.Option("--copy", help="Reshuffle tars into new shards.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Pack images into indexed WebDataset shards."""
+    summary = distlnl.pack(
+        source,
+        dataset,
+        labels=labels,
+        label_column=label_column,
+        file_column=file_column,
+        split=split,
+        copy=copy,
+        progress=True,
+    )
+    _show(summary, as_json)
+
+
+@app.command()
+def inspect(
+    place: Annotated[str, typer.Argument(metavar="DATASET|RUN")],
+    verify: Annotated[bool, typer.Option("--verify", help="Check every checksum.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Describe a dataset or a run."""
+    _show(distlnl.inspect(place, verify=verify), as_json)
+
+
+@app.command()
+def train(
+    data: Annotated[str, typer.Argument(help="A dataset, or a local source to pack first.")],
+    out: Annotated[str, typer.Option(metavar="RUN", help="Where the run goes. Repeat to resume.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]")] = None,
+    config: Annotated[str | None, typer.Option(metavar="PRESET|FILE", help="Settings.")] = None,
+    workers: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|MIN:MAX", help="Default: one for each GPU, or what the cluster has."
+        ),
+    ] = None,
+    trusted: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Labels known to be right: key, label.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a classifier and correct the labels."""
+    result = distlnl.train(
+        data,
+        out,
+        config=config,
+        workers=workers,
+        trusted=trusted,
+        overrides=overrides or (),
+        progress=True,
+    )
+    _show(result, as_json)
+
+
+@app.command()
+def labels(run: RunFolder, out: Table, as_json: Json = False) -> None:
+    """Write the corrected label table."""
+    _show_written(out, Counter(distlnl.labels(run, out)["verdict"].to_pylist()), as_json)
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    images: Annotated[str, typer.Argument(help="An image file, a folder or a dataset.")],
+    out: Table,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a dataset. Default: all.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Classify images."""
+    found = distlnl.predict(run, images, out, split=split, progress=True)["label"]
+    _show_written(out, Counter(found.fill_null("unreadable").to_pylist()), as_json)
+
+
+@app.command("eval")
+def evaluate(
+    run: RunFolder,
+    data: Annotated[str, typer.Argument(help="A dataset, or a local source.")],
+    split: Annotated[str, typer.Option(metavar="NAME", help="The split to score.")] = "test",
+    as_json: Json = False,
+) -> None:
+    """Score the model on labelled images."""
+    _show(distlnl.eval(run, data, split=split, progress=True), as_json)
+
+
+def main() -> None:
+    try:
+        app(prog_name="distlnl")
+    except (distlnl.DistlnlError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except distlnl.StoppedError:
+        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,63 @@
+"""`pack` and `inspect`."""
+
+from typing import TYPE_CHECKING
+
+from distlnl.data import pack as packing
+from distlnl.data.index import Dataset
+from distlnl.data.summary import DatasetSummary, summarise
+from distlnl.data.verify import damaged_files
+from distlnl.errors import DataError
+from distlnl.progress import display
+from distlnl.storage import Location, PathLike
+
+if TYPE_CHECKING:
+    from distlnl.results.summary import RunSummary
+
+
+def pack(
+    source: PathLike,
+    dataset: PathLike,
+    *,
+    labels: PathLike | None = None,
+    label_column: str = "label",
+    file_column: str = "file",
+    split: str | None = None,
+    copy: bool = False,
+    progress: bool = False,
+) -> DatasetSummary:
+    """Pack a source into a dataset, or add it to one. Repeat the call to resume."""
+    with display(progress) as report:
+        packed = packing.pack(
+            source,
+            dataset,
+            labels=labels,
+            label_column=label_column,
+            file_column=file_column,
+            split=split,
+            copy=copy,
+            report=report,
+        )
+    return summarise(packed)
+
+
+def inspect(place: PathLike, *, verify: bool = False) -> "DatasetSummary | RunSummary":
+    """Describe a dataset or a run. With `verify`, damage is an error that names the files."""
+    root = Location.of(place)
+    if Dataset.lies_at(root):
+        dataset = Dataset.open(root)
+        _refuse(damaged_files(dataset) if verify else [])
+        for split in dataset.splits:
+            dataset.split(split).check_shards()
+        return summarise(dataset)
+    if not root.is_folder() or not (root / "run.json").exists():
+        raise DataError(f"{place} is neither a dataset nor a run. `distlnl pack` makes a dataset.")
+    from distlnl.engine.run import Run
+    from distlnl.results import summary
+
+    _refuse(summary.damaged_files(Run(root)) if verify else [])
+    return summary.summarise(Run(root))
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        raise DataError("\n  ".join(["Restore these files from a copy:", *faults]))

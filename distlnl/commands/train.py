@@ -1,0 +1,57 @@
+"""`train`."""
+
+from distlnl import config as configs
+from distlnl.cluster.messages import Workers
+from distlnl.cluster.ranks import start_ranks
+from distlnl.engine import lease, start
+from distlnl.engine.result import Result, read_result
+from distlnl.engine.run import Run
+from distlnl.engine.worker import train_rank
+from distlnl.progress import Event, display
+from distlnl.results.tables import label_parts, write_table
+from distlnl.storage import PathLike
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    workers: int | str | None = None,
+    trusted: PathLike | None = None,
+    overrides: configs.Overrides = (),
+    progress: bool = False,
+) -> Result:
+    """Train a classifier and correct the labels. Repeat the call to resume.
+
+    Args:
+        data: A dataset, or a local source to pack first.
+        out: The run's folder.
+        config: A preset's name or a YAML file.
+        workers: A number, or "MIN:MAX" to follow a cluster that shrinks and grows.
+        trusted: A table with the columns `key` and `label`, of labels known to be right.
+        overrides: "KEY=VALUE" words, or a mapping of dotted keys.
+    """
+    settings, run, wanted = configs.load(config, overrides), Run.at(out), Workers.parse(workers)
+    start.check_places(data, run)
+    with display(progress) as report, lease.hold(run.root) as attempt:
+        if run.result.exists():
+            start.begin(run, start.open_data(data, run, report), settings, trusted, gpu=False)
+        else:
+            with start_ranks(wanted, settings.device, run.root, report) as ranks:
+                dataset = start.open_data(data, run, report)
+                chosen = start.begin(run, dataset, settings, trusted, gpu=ranks.gpu).config
+                rows, layers = (
+                    len(dataset.split("train")),
+                    "frozen" if chosen.model.frozen else "all layers",
+                )
+                report(
+                    Event(
+                        f"{chosen.method} on {rows:,} rows of {len(dataset.manifest.classes):,} classes, "
+                        f"with {chosen.model.name} ({layers}) at {chosen.data.image_size} px, on {ranks}."
+                    )
+                )
+                ranks.run(train_rank, run, attempt)
+        if not (run.root / "labels.csv").exists():
+            write_table(label_parts(run), run.root / "labels.csv")
+    return read_result(run)

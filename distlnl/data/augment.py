@@ -1,0 +1,124 @@
+"""From a picture to network input: geometry as it is decoded, the rest on whole batches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from distlnl.data.decode import decode
+
+DICE = 5
+"""Random numbers for each view of a sample: flip, x, y, area and aspect."""
+
+_LOG_ASPECT = math.log(4 / 3)
+
+
+@dataclass(frozen=True, slots=True)
+class Preprocessing:
+    """What a network expects. A run stores it."""
+
+    size: int
+    crop: float
+    """The share of the shorter side that the centre square covers."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """How a sample is varied. The default is the centre square, as in prediction."""
+
+    augment: Literal["crop", "shift", "none"] = "none"
+    flip: bool = False
+    min_area: float = 1.0
+
+    @property
+    def decodes_alike(self) -> bool:
+        """Whether every visit starts from the same pixels, so that they can be kept."""
+        return self.augment != "crop"
+
+
+def render(
+    data: bytes | memoryview,
+    shape: Preprocessing,
+    view: View,
+    dice: Sequence[float],
+    out: np.ndarray,
+) -> None:
+    """Decode an image file into `out` [S, S, 3], cropping before it is resized."""
+    size = shape.size
+    if view.decodes_alike:
+        image = decode(data, size / shape.crop)
+        height = width = max(1, round(min(image.shape[:2]) * shape.crop))
+        across = down = 0.5
+    else:
+        _, across, down, area, aspect = dice
+        area = view.min_area + area * (1 - view.min_area)
+        stretch = math.exp((aspect - 0.5) * _LOG_ASPECT)
+        image = decode(data, size / math.sqrt(area))
+        side = math.sqrt(area * image.shape[0] * image.shape[1])
+        # In a very long picture the crop shrinks to fit, and keeps its shape.
+        side = min(side, image.shape[0] * stretch, image.shape[1] / stretch)
+        height, width = max(1, int(side / stretch)), max(1, int(side * stretch))
+    if image.shape[:2] != (height, width):
+        top = int(down * (image.shape[0] - height + 1))
+        left = int(across * (image.shape[1] - width + 1))
+        image = image[top : top + height, left : left + width]
+    if height == width == size:
+        out[:] = image
+    else:
+        cv2.resize(image, (size, size), out, interpolation=_filter(max(height, width) / size, view))
+    if view.flip and not view.decodes_alike and dice[0] < 0.5:
+        cv2.flip(out, 1, out)
+
+
+def _filter(shrink: float, view: View) -> int:
+    if shrink > 2:
+        return cv2.INTER_AREA
+    return cv2.INTER_CUBIC if shrink < 1 and view.decodes_alike else cv2.INTER_LINEAR
+
+
+class Finisher:
+    """Shifts, flips and normalises batches of rendered pictures on the device."""
+
+    def __init__(self, shape: Preprocessing, device: torch.device) -> None:
+        # Tiled along a line of pixels, as arithmetic over a last dimension of 3 is slow on CPUs.
+        mean = torch.tensor(shape.mean, device=device).repeat(shape.size)
+        std = torch.tensor(shape.std, device=device).repeat(shape.size)
+        self._gain, self._bias = 1 / (255 * std), -mean / std
+
+    def __call__(
+        self, pixels: Tensor, view: View | None = None, dice: Tensor | None = None
+    ) -> Tensor:
+        """uint8 [B, S, S, 3] to float32 [B, 3, S, S], channels last. `dice` is [B, DICE]."""
+        if (
+            view
+            and dice is not None
+            and view.decodes_alike
+            and (view.flip or view.augment == "shift")
+        ):
+            pixels = _move(pixels, view, dice)
+        lines = pixels.flatten(2).float().mul_(self._gain).add_(self._bias)
+        return lines.view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def _move(pixels: Tensor, view: View, dice: Tensor) -> Tensor:
+    """Shift by up to an eighth of the side, filling with grey, and mirror: one gather."""
+    count, size = pixels.shape[:2]
+    margin = size // 8 if view.augment == "shift" else 0
+    padded = functional.pad(pixels, (0, 0, margin, margin, margin, margin), value=128)
+    wide = size + 2 * margin
+    across, down = (dice[:, 1:3] * (2 * margin + 1)).long().unbind(1)
+    line = torch.arange(size, device=pixels.device)
+    mirrored = dice[:, :1] < (0.5 if view.flip else 0)
+    columns = torch.where(mirrored, size - 1 - line, line) + across[:, None]
+    rows = (torch.arange(count, device=pixels.device) * wide + down)[:, None] + line
+    lines = padded.view(-1, wide * 3).index_select(0, rows.flatten()).view(count, size, wide * 3)
+    values = (columns[:, :, None] * 3 + torch.arange(3, device=pixels.device)).view(count, 1, -1)
+    return lines.gather(2, values.expand(-1, size, -1)).view(pixels.shape)

@@ -1,0 +1,66 @@
+"""The collapse guard. A network that teaches itself can drift until classes swallow each other."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from distlnl.engine.workspace import RankWorkspace
+
+_SOUND = "sound_"
+_LABEL_COLUMNS = ("logits", "classes", "rest")
+_WATCHED_ROWS = 10
+_HELD_OUT_ROWS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """Watches one stage. It keeps a copy of the last sound labels in the label table."""
+
+    work: RankWorkspace
+
+    def begin(self) -> None:
+        history = self.work.notes["history"]
+        agreement = history[-1].get("held_out_agreement") if history else None
+        self.work.notes["guard"] = {"best": agreement or 0.0, "sizes": self._sizes().tolist()}
+        self._keep()
+
+    def check(self, agreement: float | None, rows: int) -> str | None:
+        """What went wrong in the last epoch, if anything did. The sound labels are then back."""
+        memory, classes = self.work.notes["guard"], self.work.record.classes
+        before = torch.tensor(memory["sizes"])
+        watched = before >= _WATCHED_ROWS
+        vanished = (watched & (self._sizes() < 0.02 * before)).nonzero()[:, 0].tolist()
+        fault = None
+        if len(vanished) >= max(1, int(watched.sum()) / 10):
+            names = ", ".join(classes[number] for number in vanished[:5])
+            fault = f"classes vanished ({names}{', ...' if len(vanished) > 5 else ''})"
+        falling = False
+        if agreement is not None and rows >= _HELD_OUT_ROWS:
+            best = memory["best"] = max(memory["best"], agreement)
+            error = math.sqrt(best * (1 - best) / rows)
+            falling = agreement < best - max(2 * error, 0.05 * best)
+            if agreement < best - max(4 * error, 0.25 * best):
+                fault = fault or f"held-out agreement fell from {best:.0%} to {agreement:.0%}"
+        if fault:
+            for name in self._columns():
+                self.work.rows[name] = self.work.rows[_SOUND + name]
+        elif not falling and not (watched & (self._sizes() < 0.2 * before)).any():
+            self._keep()
+        return fault
+
+    def end(self) -> None:
+        for name in self._columns():
+            del self.work.rows[_SOUND + name]
+        del self.work.notes["guard"]
+
+    def _columns(self) -> list[str]:
+        return [name for name in _LABEL_COLUMNS if name in self.work.rows]
+
+    def _keep(self) -> None:
+        for name in self._columns():
+            self.work.rows[_SOUND + name] = self.work.rows[name].clone()
+
+    def _sizes(self) -> torch.Tensor:
+        work = self.work
+        return work.count_classes(work.codec.best(work.rows).masked_fill(work.given < 0, -1))

@@ -1,0 +1,101 @@
+"""The one inference pass, for features, scores, predictions and verdicts."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from distlnl.data.augment import Finisher, Preprocessing
+from distlnl.data.samples import Samples
+from distlnl.data.stream import Pictures, Stream
+from distlnl.hardware import has_bf16
+from distlnl.models.network import Network
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where and how a rank computes."""
+
+    device: torch.device
+    dtype: torch.dtype
+    threads: int
+
+    @classmethod
+    def on(cls, device: torch.device, precision: str, threads: int) -> "Compute":
+        if precision == "auto":
+            half = "float16" if device.type == "cuda" else "float32"
+            precision = "bfloat16" if has_bf16(device) else half
+        return cls(device, getattr(torch, precision), threads)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> AbstractContextManager[object]:
+        mixed = self.dtype != torch.float32
+        # Casts that are cached cannot be replayed in a CUDA graph.
+        return torch.autocast(
+            self.device.type, self.dtype if mixed else None, mixed, cache_enabled=False
+        )
+
+    def place(self, network: Network) -> Network:
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Runs a network over pictures in order. Rows with no readable image come out as NaN."""
+
+    network: Network
+    shape: Preprocessing
+    compute: Compute
+
+    @cached_property
+    def stream(self) -> Stream:
+        return Stream(self.shape, self.compute.threads, pinned=self.compute.on_gpu)
+
+    @property
+    def batch_size(self) -> int:
+        """Enough to fill a GPU; on a CPU, few enough that activations stay in its cache."""
+        pixels = 256 * 224**2 if self.compute.on_gpu else 4 * 224**2
+        return max(1, min(pixels // self.shape.size**2, 2048 if self.compute.on_gpu else 128))
+
+    def encode(self, batches: Iterable[Pictures]) -> Iterator[Tensor]:
+        """Features [B, D] in float32, on the device."""
+        device, finish = self.compute.device, Finisher(self.shape, self.compute.device)
+        self.network.eval()
+        for batch in batches:
+            with torch.no_grad(), self.compute.autocast():
+                features = self.network.encode(
+                    finish(batch.pixels[:, 0].to(device, non_blocking=True))
+                )
+            unsound = ~batch.sound.to(device, non_blocking=True)
+            yield features.float().masked_fill(unsound[:, None], torch.nan)
+
+    def features(self, samples: Samples, rows: slice = slice(None)) -> Iterator[Tensor]:
+        """Features [B, D] of a rank's rows: from memory where they or their pictures are kept."""
+        size, kept = self.batch_size, samples.resident
+        if kept is None:
+            return self.encode(samples.pictures(self.stream, size, rows))
+        if kept.is_floating_point():
+            return (part.to(self.compute.device).float() for part in kept[rows].split(4096))
+        parts = zip(kept[rows].split(size), samples.sound[rows].split(size), strict=True)
+        return self.encode(
+            Pictures(pixels[:, None], sound) for pixels, sound in parts if len(sound)
+        )
+
+    def logits(
+        self, features: Iterable[Tensor], advance: Callable[[int], None] | None = None
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Logits [B, C] on the device, each batch with its place among all."""
+        done = 0
+        for part in features:
+            with torch.no_grad():
+                logits = self.network.head(part)
+            yield slice(done, done + len(part)), logits
+            done += len(part)
+            if advance:
+                advance(len(part))

@@ -1,0 +1,86 @@
+"""What a finished run found: `result.json`."""
+
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from distlnl.engine.run import Run
+from distlnl.engine.scores import Scores, Share
+from distlnl.errors import RunError
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """The corrections, measured on trusted rows that training did not know to be trusted."""
+
+    fixed: Share
+    """Of the wrong labels, those that were corrected."""
+    broken: Share
+    """Of the right labels, those that were changed."""
+    right_before: Share
+    right_after: Share
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    run: str
+    method: str
+    model: str
+    frozen: bool
+    rows: int
+    verdicts: dict[str, int]
+    wrong_share: float
+    """The estimated share of the given labels that are wrong."""
+    duplicates: int
+    """Rows that are near-copies of an earlier row."""
+    scores: dict[str, Scores]
+    """By split, after the last epoch."""
+    best_test_accuracy: float | None
+    """Test accuracy at the epoch of the highest `val` accuracy, if both splits exist."""
+    audit: Audit | None
+    embedded: int
+    """Images that were not in the feature cache."""
+    remarks: list[str]
+    model_checksum: int
+    details: dict[str, object]
+    """What the method recorded of its work."""
+
+    def lines(self) -> list[str]:
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in self.verdicts.items())
+        lines = [
+            f"Trained {self.model} ({'frozen' if self.frozen else 'all layers'}) by {self.method}.",
+            f"About {self.wrong_share:.1%} of the labels are wrong. Of {self.rows:,} rows: {counts}.",
+        ]
+        if self.duplicates:
+            lines.append(f"{self.duplicates:,} rows are near-copies of others: see duplicate_of.")
+        lines += [f"{split.capitalize()}: {scores}." for split, scores in self.scores.items()]
+        if self.best_test_accuracy is not None:
+            lines.append(f"Test accuracy at the best val epoch: {self.best_test_accuracy:.1%}.")
+        if audit := self.audit:
+            lines.append(
+                f"On {audit.right_before.total:,} held-out trusted rows: {audit.fixed} of wrong "
+                f"labels fixed, {audit.broken} of right ones broken."
+            )
+        return [
+            *lines,
+            *(f"Note: {remark}" for remark in self.remarks),
+            f"Labels: {self.run}/labels.csv",
+            f"Model:  {self.run}/model.safetensors",
+        ]
+
+
+_ADAPTER = TypeAdapter(Result)
+
+
+def write_result(run: Run, result: Result) -> None:
+    run.result.write_json(_ADAPTER.dump_python(result, mode="json", exclude={"run"}))
+
+
+def read_result(run: Run) -> Result:
+    run.finished()
+    try:
+        return _ADAPTER.validate_python({**run.result.read_json(), "run": str(run.root)})
+    except (ValueError, TypeError):
+        raise RunError(
+            f"{run.result} is damaged. Delete it and run `distlnl train` again."
+        ) from None

@@ -1,0 +1,191 @@
+"""One rank's part of a run: its rows, its copy of the network, and what it can compute of them."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from distlnl.collectives import Group
+from distlnl.data import chance
+from distlnl.data.plan import balanced_draws, class_places
+from distlnl.data.samples import Samples
+from distlnl.engine import trusted
+from distlnl.engine.features import FeatureCache, collect
+from distlnl.engine.infer import Compute, Inference
+from distlnl.engine.link import Link
+from distlnl.engine.run import Run
+from distlnl.engine.scores import Scores, score
+from distlnl.errors import DataError, StoppedError
+from distlnl.labelling.table import Columns, LabelCodec, join
+from distlnl.models.catalog import build_network
+from distlnl.models.network import batch_norms
+from distlnl.progress import Meter
+
+_RESIDENT_BYTES = 1 << 30
+_HOLDOUT_ROWS = 5000
+_HOLDOUT_SMALLEST_CLASS = 20
+_BATCH_NORM_SAMPLES = 16
+
+
+class RankWorkspace:
+    """The `Workspace` of `methods.base`, with what only the engine needs beside it."""
+
+    def __init__(self, run: Run, group: Group, link: Link) -> None:
+        self.run, self.group, self.report, self.stopping = run, group, link.report, link.stopping
+        self.record = run.record()
+        self.config = self.record.config
+        self.seed = self.config.seed
+        self.compute = Compute.on(group.device, self.config.precision, link.threads)
+        self.codec = LabelCodec(len(self.record.classes))
+        self.splits = {name: Samples.load(s, group) for name, s in run.splits(self.record).items()}
+        self.train = self.splits["train"]
+        self.total = self.train.total
+        self.own_rows = sum(part.rows for part in self.record.parts if part.split == "train")
+
+        listed = run.trusted if self.record.trusted_digest else None
+        self.trusted, self.audited = trusted.load(listed, self.train, self.own_rows, self.seed)
+        self.pinned = (self.trusted >= 0) & ~self.audited
+        self.given = torch.where(self.pinned, self.trusted, self.train.given)
+        self.given[~self.train.sound] = -1
+        self.rows: Columns = {}
+        self.notes: dict[str, Any] = {}
+
+    def build(self, weights: dict[str, dict[str, Tensor]] | None) -> None:
+        """Make the network, new or from a commit, and load into memory what is read every epoch."""
+        model, shape = self.config.model, self.record.preprocessing
+        download = bool(model.pretrained) and weights is None
+        network = build_network(
+            model.name, shape.size, self.codec.classes, pretrained=download, seed=self.seed
+        )
+        if weights:
+            network.encoder.load_state_dict(weights["encoder"])
+            network.head.load_state_dict(weights["head"])
+        network.encoder.requires_grad_(not model.frozen)
+        if self.small_batches and self.compute.on_gpu and self.group.size > 1:
+            network.encoder = nn.SyncBatchNorm.convert_sync_batchnorm(network.encoder)
+        self.network = self.compute.place(network)
+        self.inference = Inference(self.network, shape, self.compute)
+        for name, samples in self.splits.items():
+            if model.frozen:
+                features = self.features(name)
+                samples.keep(features, ~features[:, 0].isnan())
+            elif self.config.data.view.decodes_alike:
+                self._keep_pictures(samples)
+        self.given[~self.train.sound] = -1
+        if (self.class_sizes > 0).sum() < 2:
+            raise DataError(
+                "Training needs readable, labelled images of at least two classes, and the train "
+                f"split has {int((self.class_sizes > 0).sum())}. See `distlnl inspect`."
+            )
+        if model.frozen and weights is None:
+            network.head.standardise(self.group, self.features()[self.train.sound])
+
+    def _keep_pictures(self, samples: Samples) -> None:
+        size = self.record.preprocessing.size
+        if samples.total * size * size * 3 > _RESIDENT_BYTES * self.group.size:
+            return
+        pixels = torch.empty(len(samples.home), size, size, 3, dtype=torch.uint8)
+        sound, done = samples.sound.clone(), 0
+        for batch in samples.pictures(self.inference.stream, 512):
+            rows = slice(done, done := done + len(batch.sound))
+            pixels[rows], sound[rows] = batch.pixels[:, 0], batch.sound
+        samples.keep(pixels, sound)
+
+    @property
+    def small_batches(self) -> bool:
+        return self.batch_size < _BATCH_NORM_SAMPLES * self.group.size
+
+    @property
+    def batch_size(self) -> int:
+        return self.config.batch_size or 1
+
+    def train_mode(self) -> None:
+        """Statistics of a few samples are too noisy: unless synchronised, pretrained ones stay."""
+        self.network.train()
+        if self.small_batches and self.config.model.pretrained:
+            for norm in batch_norms(self.network):
+                norm.train(isinstance(norm, nn.SyncBatchNorm))
+
+    def align_buffers(self) -> None:
+        """Give every rank the BatchNorm statistics of rank 0, which are the ones committed."""
+        if self.group.size > 1 and not self.config.model.frozen:
+            for norm in batch_norms(self.network):
+                for buffer in norm.buffers():
+                    buffer.copy_(self.group.broadcast(buffer))
+
+    @cached_property
+    def class_sizes(self) -> Tensor:
+        return self.count_classes(self.given)
+
+    def count_classes(self, labels: Tensor) -> Tensor:
+        return self.group.sum(torch.bincount(labels[labels >= 0], minlength=self.codec.classes))
+
+    @cached_property
+    def held_out(self) -> Tensor:
+        """[n] rows on which agreement is measured. Small classes have none to spare."""
+        share = min(self.config.data.holdout, _HOLDOUT_ROWS / self.total)
+        sizes = class_places(self.group, self.given, self.codec.classes)[1]
+        drawn = chance.uniform(self.seed, "holdout", self.train.ids) < share
+        return drawn & (sizes >= _HOLDOUT_SMALLEST_CLASS) & (self.given >= 0) & ~self.pinned
+
+    def draws(self, epoch_seed: int) -> Tensor:
+        """[n] how often an epoch reads each row."""
+        data = self.config.data
+        if data.sampling == "all":
+            return (self.given >= 0).long()
+        seed = self.seed if data.sampling == "balanced_once" else epoch_seed
+        return balanced_draws(self.group, self.given, self.codec.classes, data.per_class, seed)
+
+    def _meter(self, text: str, rows: int) -> Callable[[int], None]:
+        """Rank 0 counts for all: their shares are equal."""
+        meter = Meter(self.report, text, rows * self.group.size)
+
+        def advance(count: int) -> None:
+            meter.advance(count * self.group.size)
+            if self.stopping():
+                raise StoppedError
+
+        return advance
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        return FeatureCache(self.inference, self.config.model.name)
+
+    def features(self, split: str = "train") -> Tensor:
+        samples = self.splits[split]
+        if samples.resident is not None and samples.resident.is_floating_point():
+            return samples.resident
+        if self.notes.get("trained") and not self.config.model.frozen:
+            rows, width = len(samples.home), self.network.head.in_features
+            return collect(self.inference.features(samples), rows, width, lambda count: None)
+        features, missing = self._cache.read(samples)
+        if missing.any():
+            advance = self._meter(f"Embedding {split}", int(missing.sum()))
+            self._cache.fill(samples, features, missing, advance)
+        self.notes["embedded"] = self.notes.get("embedded", 0) + int(self.group.sum(missing.sum()))
+        return features
+
+    def _logits(self, split: str, text: str | None = None) -> Iterator[tuple[slice, Tensor]]:
+        samples = self.splits[split]
+        advance = (
+            self._meter(text, len(samples.home)) if text and samples.resident is None else None
+        )
+        return self.inference.logits(self.inference.features(samples), advance)
+
+    def predictions(self) -> Columns:
+        parts = [self.codec.compress(torch.zeros(0, self.codec.classes), self.given[:0])]
+        for rows, logits in self._logits("train", "Predicting"):
+            self.train.sound[rows] &= ~logits[:, 0].isnan().cpu()
+            part = self.codec.compress(logits.nan_to_num(), self.given[rows].to(logits.device))
+            parts.append({name: column.cpu() for name, column in part.items()})
+        return join(parts)
+
+    def scores(self) -> dict[str, Scores]:
+        """The network's scores on the `val` and `test` splits, where there are any."""
+        return {
+            name: score(self.group, self._logits(name), samples.given, self.record.classes)
+            for name, samples in self.splits.items()
+            if name != "train"
+        }

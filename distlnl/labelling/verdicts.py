@@ -1,0 +1,96 @@
+"""From beliefs to advice: keep, relabel, review or drop."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import torch
+from torch import Tensor
+
+from distlnl.labelling.table import Columns, LabelCodec, join, take
+
+VERDICTS = ("keep", "relabel", "review", "drop")
+
+DOUBT = 0.5
+"""A label is flagged when its probability of being right is below this."""
+MARGIN = 0.2
+"""It is replaced when another class is likelier by more than this."""
+
+
+class Reason(Enum):
+    """Each reason implies its verdict."""
+
+    AGREES = "keep", ""
+    CONFIRMED = "keep", "trusted"
+    CLEAR = "relabel", "another class is clearly likelier"
+    CORRECTED = "relabel", "trusted"
+    UNCLEAR = "review", "likely wrong, with no safe replacement"
+    UNLABELLED = "review", "no label"
+    OFF_TOPIC = "drop", "off-topic"
+    UNREADABLE = "drop", "not a readable image"
+
+    @property
+    def code(self) -> int:
+        return list(Reason).index(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """What a method believes about a rank's n home rows."""
+
+    belief: Columns
+    """Log-probabilities of the true class, compressed by the codec."""
+    relabels: bool | Tensor = True
+    """Whether, or for which rows [n], the belief is sound enough to replace a label."""
+    off_topic: Tensor | None = None
+    """[n] rows that belong to no class."""
+    duplicate_of: Tensor | None = None
+    """[n] the id of the first of a row's copies, which is its own id if it has none."""
+    remarks: list[str] = field(default_factory=list)
+    """Sentences that the user should read."""
+
+
+def decide(
+    codec: LabelCodec, findings: Findings, given: Tensor, sound: Tensor, trusted: Tensor
+) -> Columns:
+    """The columns `label`, `suggested`, `confidence`, `p_given` and `reason` (a code).
+
+    Args:
+        given: [n] the labels that came in, negative where there was none.
+        sound: [n] whether the row has a readable image.
+        trusted: [n] the right label, negative where nobody vouched for one.
+    """
+
+    def summarise(rows: slice) -> Columns:
+        belief = codec.expand(take(findings.belief, rows)).softmax(1)
+        confidence, suggested = belief.max(1)
+        p_given = belief.gather(1, given[rows, None].clamp(min=0))[:, 0]
+        return {"suggested": suggested, "confidence": confidence, "p_given": p_given}
+
+    result = join([summarise(rows) for rows in codec.chunks(len(given))])
+    vouched = trusted >= 0
+    suggested = torch.where(vouched, trusted, result["suggested"])
+    confidence = result["confidence"].masked_fill(vouched, 1)
+    p_given = torch.where(vouched, (trusted == given).float(), result["p_given"])
+
+    doubted = p_given < DOUBT
+    reason = torch.full_like(given, Reason.AGREES.code)
+    # Later lines overrule earlier ones.
+    for rows, why in [
+        (doubted, Reason.UNCLEAR),
+        (doubted & (confidence - p_given > MARGIN) & findings.relabels, Reason.CLEAR),
+        (given < 0, Reason.UNLABELLED),
+        (findings.off_topic, Reason.OFF_TOPIC),
+        (vouched, Reason.CORRECTED),
+        (vouched & (trusted == given), Reason.CONFIRMED),
+        (~sound, Reason.UNREADABLE),
+    ]:
+        if rows is not None:
+            reason[rows] = why.code
+    replaced = (reason == Reason.CLEAR.code) | (reason == Reason.CORRECTED.code)
+    return {
+        "label": torch.where(replaced, suggested, given),
+        "suggested": suggested.masked_fill(~sound, -1),
+        "confidence": confidence.masked_fill(~sound, torch.nan),
+        "p_given": p_given.masked_fill(~sound | (given < 0), torch.nan),
+        "reason": reason,
+    }

@@ -1,0 +1,162 @@
+"""What a method is: a list of stages, and the columns that it keeps for each row.
+
+The training loop knows only what this file defines.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from distlnl.collectives import Group
+from distlnl.labelling.table import Columns, LabelCodec
+from distlnl.labelling.verdicts import Findings
+from distlnl.models.network import Network
+from distlnl.progress import Report
+from distlnl.settings import Settings
+
+Schedule = Callable[[float], float]
+"""A value for each point of a stage, from 0 at its first step to 1 after its last."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """What a method may know when it lays out its stages."""
+
+    epochs: int
+    lr: float
+    codec: LabelCodec
+    pretrained: bool
+    frozen: bool
+    visits: float
+    """How often an epoch draws a row, on average."""
+
+
+class Workspace(Protocol):
+    """A rank's part of a run, as a method sees it between epochs. Columns cover its n home rows.
+
+    Its functions are collective.
+    """
+
+    group: Group
+    codec: LabelCodec
+    network: Network
+    report: Report
+    seed: int
+    total: int
+    """Rows on all ranks together."""
+    given: Tensor
+    """[n] labels to learn from; negative for rows with no label or no image."""
+    pinned: Tensor
+    """[n] trusted rows: their label is right, and no stage changes their columns."""
+    rows: Columns
+    """The label table. Committed."""
+    notes: dict[str, Any]
+    """JSON values that all ranks hold alike. Committed."""
+
+    def features(self, split: str = "train") -> Tensor:
+        """[n, D] from the encoder as it is now, unaugmented. NaN for rows with no image."""
+
+    def predictions(self) -> Columns:
+        """The network's logits for the unaugmented rows, compressed by the codec."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """A rank's share of a step."""
+
+    inputs: list[Tensor]
+    """For each view, images [B, 3, S, S] or cached features [B, D]."""
+    given: Tensor
+    """[B] class ids."""
+    weight: Tensor
+    """[B] each sample's share of the global batch; 0 for padding and held-out rows."""
+    rows: Columns
+    """The samples' rows of the label table."""
+    progress: Tensor
+    """How far the stage has come, from 0 to 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    loss: Tensor
+    """[B] unreduced. The loop takes the weighted mean over the global batch."""
+    logits: Tensor
+    """[B, C]"""
+    rows: Columns = field(default_factory=dict)
+    """New values for columns of the label table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """Some epochs with one loss. By default, cross-entropy on the given labels."""
+
+    name: str
+    epochs: int
+    lr: Schedule
+    holds_out: bool = False
+    """Whether the held-out rows stay out of the loss."""
+
+    moves_labels: ClassVar[bool] = False
+    """Whether the collapse guard watches this stage."""
+
+    def begin(self, work: Workspace) -> None:
+        """Work before the first epoch. It is done once, and its result is committed."""
+
+    def step(self, network: Network, batch: Batch) -> Outcome:
+        """The loss and the row update. Tensors only, so that a GPU can replay it as a graph."""
+        logits = network(batch.inputs[0])
+        return Outcome(functional.cross_entropy(logits, batch.given, reduction="none"), logits)
+
+    def after_epoch(self, work: Workspace, epoch: int) -> None:
+        """Work after epoch `epoch` of this stage, counted from 1."""
+
+
+class Method(Settings):
+    """A method's fields are its settings, under its name in the config."""
+
+    def default_epochs(self, *, pretrained: bool) -> int:
+        return 30 if pretrained else 60
+
+    def start(self, work: Workspace) -> Columns:
+        """The label table of a new run."""
+        return {}
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        raise NotImplementedError
+
+    def conclude(self, work: Workspace) -> Findings:
+        """What the finished run believes about each row."""
+        raise NotImplementedError
+
+
+def apportion(epochs: int, proportions: Sequence[int]) -> list[int]:
+    """Split epochs among stages in proportion, with at least one for each."""
+    shares = [1] * len(proportions)
+    for _ in range(epochs - len(shares)):
+        behind = max(range(len(shares)), key=lambda at: proportions[at] / (shares[at] + 0.5))
+        shares[behind] += 1
+    return shares
+
+
+def constant(value: float) -> Schedule:
+    return lambda progress: value
+
+
+def stepped(value: float, drops: Sequence[float]) -> Schedule:
+    """Divided by 10 at each of the points `drops`."""
+    return lambda progress: value * 0.1 ** sum(progress >= drop for drop in drops)
+
+
+def cosine(value: float, ramp: float = 0.05) -> Schedule:
+    """A short linear rise, then half a cosine down to 0."""
+    return lambda at: value * min(1, (at + 1e-3) / ramp) * (1 + math.cos(math.pi * at)) / 2
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """float32 [B, C]; all zero for a negative label."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()

@@ -1,0 +1,18 @@
+"""Plain training: cross-entropy on the given labels. The baseline; it changes no label."""
+
+from distlnl.labelling.noise import weigh
+from distlnl.labelling.verdicts import Findings
+from distlnl.methods.base import Method, Recipe, Stage, Workspace, cosine, stepped
+
+
+class CrossEntropy(Method):
+    lr_drops: tuple[float, ...] | None = None
+    """Points of the run, from 0 to 1, at which the rate is divided by 10. Default: a cosine."""
+
+    def stages(self, recipe: Recipe) -> list[Stage]:
+        lr = cosine(recipe.lr) if self.lr_drops is None else stepped(recipe.lr, self.lr_drops)
+        return [Stage(name="train", epochs=recipe.epochs, lr=lr)]
+
+    def conclude(self, work: Workspace) -> Findings:
+        belief = weigh(work.group, work.codec, work.predictions(), work.given)
+        return Findings(belief.rows, relabels=False)

@@ -1,0 +1,57 @@
+"""Tables for people: the label table of a run, and CSV or Parquet files."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from distlnl.engine.result import read_result
+from distlnl.engine.run import Run
+from distlnl.errors import ConfigError, RunError
+from distlnl.storage import Location, PathLike, read_parquet
+
+
+def label_parts(run: Run) -> Iterator[pa.Table]:
+    """The label table in source order, a part at a time."""
+    missing = read_result(run).rows
+    for place in run.labels.children():
+        if place.name.startswith("part-"):
+            part = read_parquet(place).drop_columns("row")
+            missing -= len(part)
+            yield part
+    if missing:
+        raise RunError(
+            f"{run.labels} lacks {missing:,} rows. Delete {run.result} and run `distlnl train` "
+            "again, which writes them from the last commit."
+        )
+
+
+def table_file(out: PathLike) -> Location:
+    place = Location.of(out)
+    if not place.name.lower().endswith((".csv", ".parquet")) or place.is_folder():
+        raise ConfigError(f"--out {out} must be a file that ends in .csv or .parquet.")
+    return place
+
+
+def write_table(parts: Iterable[pa.Table], place: Location) -> None:
+    as_csv = place.name.lower().endswith(".csv")
+    tables = map(_for_spreadsheets, parts) if as_csv else iter(parts)
+    first = next(tables)
+    kind = pyarrow.csv.CSVWriter if as_csv else pq.ParquetWriter
+    with place.staged() as draft, kind(str(draft), first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before text that a spreadsheet would run. Our readers take it off."""
+    columns = [
+        pc.replace_substring_regex(column, r"^('*[=+\-@])", r"'\1")
+        if pa.types.is_string(column.type)
+        else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
