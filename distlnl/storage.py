@@ -1,5 +1,6 @@
 """Files on a local disk or in an object store, behind one small path type."""
 
+import io
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.fs as pafs
@@ -80,6 +81,18 @@ class Location:
         """Bytes in the file, or None if there is no such file."""
         return self._info().size
 
+    def stat(self) -> tuple[int, int]:
+        """The size of a file that exists, and when it last changed, in nanoseconds."""
+        info = self._info()
+        return info.size, info.mtime_ns or 0
+
+    def files(self) -> Iterator[tuple[str, int, int]]:
+        """The relative path, size and time of change of each file at any depth in this folder."""
+        filesystem, path = self._resolve()
+        for info in filesystem.get_file_info(pafs.FileSelector(path, recursive=True)):
+            if info.is_file:
+                yield info.path[len(path) + 1 :], info.size, info.mtime_ns or 0
+
     def children(self) -> list["Location"]:
         """What lies directly in this folder, by name. Nothing if there is no such folder."""
         if not self.is_folder():
@@ -92,6 +105,23 @@ class Location:
         """The file, for random access. `read_at` may be called from several threads."""
         filesystem, path = self._resolve()
         return filesystem.open_input_file(path)
+
+    def reader(self) -> BinaryIO:
+        """The file, for small reads in order: exact on a disk, a megabyte ahead in a bucket."""
+        if self.is_local:
+            return io.FileIO(self.uri)
+        return io.BufferedReader(self.open(), 2**20)
+
+    def read_range(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes from `offset`, for one read of a file that is then let go."""
+        if not self.is_local:
+            with self.open() as file:
+                return file.read_at(size, offset)
+        descriptor = os.open(self.uri, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
 
     def read(self) -> bytes:
         with self.open() as file:

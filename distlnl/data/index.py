@@ -63,6 +63,12 @@ class Part(_Record):
     """Names the images and their order, whatever the labels and wherever they lie."""
     labels_digest: str
     """Names the keys, positions and class names of the rows."""
+    source_digest: str = ""
+    """Names the files and options that `pack` was given, so that it can skip the same again."""
+    listing_digest: str = ""
+    """Names the samples that it found there, which a change to other files leaves alone."""
+    notes: str | None = None
+    """A Parquet file (kind, name, detail) of what `pack` skipped or merged, if anything."""
 
 
 class Manifest(_Record):
