@@ -56,24 +56,28 @@ def pack(
         raise DataError(f"{root} is the source. Name another folder for the dataset.")
     if root.exists() and not root.is_folder():
         raise DataError(f"{root} is a file. Name a folder for the dataset.")
+    if not 0 <= max_unusable <= 1:
+        raise DataError(f"--max-unusable is {max_unusable}. Give a share from 0 to 1.")
     request = Request(
         scratch=root / _SCRATCH,
         labels=None if labels is None else Location.of(labels),
         label_column=label_column,
         file_column=file_column,
+        split=split,
         subset=subset,
         report=report,
     )
     try:
         before = _manifest(root)
         tree = Tree.of(source, without=root)
-        source_digest = _source_digest(tree, request, split, copy)
+        source_digest = _source_digest(tree, request, (copy, verify))
         if any(part.source_digest == source_digest for part in before.parts):
             return Dataset(root, before)
 
         listing = read_source(tree, request)
         in_place = listing.in_tars and not copy
-        new = _new_splits(_chosen(listing, split, tree), in_place, Dataset(root, before), tree)
+        manner = ("verified" if verify else "indexed") if in_place else "copied"
+        new = _new_splits(_chosen(listing, split, tree), manner, Dataset(root, before), tree)
         for name, (samples, _) in new.items():
             _check_labelled(name, samples, tree)
             _check_usable(((s.key, s.problem) for s in samples), len(samples), max_unusable, tree)
@@ -123,9 +127,11 @@ def _in_threads(
         yield from pool.map(function, tasks)
 
 
-def _source_digest(tree: Tree, request: Request, split: str | None, copy: bool) -> str:
+def _source_digest(tree: Tree, request: Request, flags: tuple[bool, ...]) -> str:
+    if request.labels is not None and request.labels.size() is None:
+        raise DataError(f"The label file {request.labels} does not exist. Check the path.")
     labels = request.labels and (request.labels, request.labels.stat())
-    options = (request.label_column, request.file_column, request.subset, split, copy)
+    options = (request.label_column, request.file_column, request.subset, request.split, flags)
     return digest([ascii((tree.root, labels, options)), tree.digest()])
 
 
@@ -147,12 +153,12 @@ def _chosen(listing: Listing, split: str | None, tree: Tree) -> dict[str, list[S
 
 
 def _new_splits(
-    splits: dict[str, list[Sample]], in_place: bool, dataset: Dataset, tree: Tree
+    splits: dict[str, list[Sample]], manner: str, dataset: Dataset, tree: Tree
 ) -> dict[str, tuple[list[Sample], str]]:
     """The splits that the dataset does not hold yet, each with the digest of its listing."""
     new = {}
     for name, samples in splits.items():
-        listing_digest = digest([str(in_place), digest(map(ascii, samples))])
+        listing_digest = digest([manner, digest(map(ascii, samples))])
         parts = [part for part in dataset.manifest.parts if part.split == name]
         if any(part.listing_digest == listing_digest for part in parts):
             continue

@@ -1,5 +1,6 @@
 """What a dataset holds and what packing left out, for programs and for people."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -65,7 +66,7 @@ class DatasetSummary:
     classes: tuple[str, ...]
     splits: tuple[SplitSummary, ...]
     similar_classes: tuple[tuple[str, ...], ...]
-    """Groups of classes whose names differ only in case or spacing."""
+    """Groups of classes whose names differ only in case, spacing or a final `.0`."""
     notes: tuple[Finding, ...]
     """What `pack` skipped, merged or renamed."""
     note_files: tuple[str, ...]
@@ -86,7 +87,7 @@ class DatasetSummary:
         lines = [f"{s.name}: {finding.line()}" for s in self.splits for finding in s.findings]
         lines += [note.line() for note in self.notes]
         lines += [
-            f"The classes {' and '.join(map(repr, names))} differ only in case or spacing. "
+            f"The classes {' and '.join(map(repr, names))} differ only in case, spacing or a `.0`. "
             "If they are one class, spell them alike and pack into a new dataset."
             for names in self.similar_classes
         ]
@@ -176,5 +177,5 @@ def _similar(classes: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
     groups: dict[str, list[str]] = {}
     for name in classes:
         plain = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-        groups.setdefault(plain, []).append(name)
+        groups.setdefault(re.sub(r"(?<=\d)\.0+$", "", plain), []).append(name)
     return tuple(tuple(names) for names in groups.values() if len(names) > 1)

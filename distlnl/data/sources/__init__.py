@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from distlnl.data.sources import folders, tars
-from distlnl.data.sources.join import with_label_file
+from distlnl.data.sources import benchmarks, cifar, folders, image_parquet, tars
+from distlnl.data.sources.join import folder_with_label_file, with_label_file
 from distlnl.data.sources.label_files import read_label_file
-from distlnl.data.sources.listing import Listing, Request, Sample
+from distlnl.data.sources.listing import Listing, Request
 from distlnl.data.sources.tree import Tree
 from distlnl.errors import DataError
 from distlnl.storage import PathLike
@@ -25,16 +25,36 @@ def read_source(tree: Tree, request: Request) -> Listing:
 
 
 def _read_layout(tree: Tree, request: Request) -> Listing:
-    shards = [name for name in tree.files if name.lower().endswith(tars.SUFFIXES)]
-    # An archive may lie beside its unpacked images, and a preview beside shards.
-    if shards and len(shards) >= len(tree.images):
+    if request.subset is not None and not (
+        request.subset == "mini" and benchmarks.is_webvision(tree)
+    ):
+        raise DataError(
+            f"{tree.root} has no subset {request.subset!r}: only WebVision has one, `mini`. "
+            "Leave out --subset."
+        )
+    if batches := cifar.batches_of(tree):
+        found = cifar.read(tree, batches, request)
+        if request.labels is not None and request.labels.name.endswith(cifar.LABEL_SUFFIXES):
+            return found
+    elif shards := _containers(tree, tars.SUFFIXES, request):
         found = tars.read(tree, shards, request)
-    elif request.labels is None:
-        found = folders.read(tree)
+    elif tables := _containers(tree, (".parquet",), request):
+        found = image_parquet.read(tree, tables, request)
+    elif request.labels is not None:
+        return folder_with_label_file(tree, request)
     else:
-        files = [Sample.at(name, None, file) for name, file in tree.files.items()]
-        found = Listing({None: files}, list(tree.other_files()))
+        return benchmarks.read(tree, request) or folders.read(tree)
     return found if request.labels is None else with_label_file(found, tree.root, request)
+
+
+def _containers(tree: Tree, suffixes: tuple[str, ...], request: Request) -> list[str]:
+    """The files of this kind, unless there are more images: archives lie beside their contents."""
+    names = [
+        name
+        for name, file in tree.files.items()
+        if name.lower().endswith(suffixes) and file.uri != str(request.labels)
+    ]
+    return names if names and len(names) >= len(tree.images) else []
 
 
 def fingerprint(source: PathLike) -> str:

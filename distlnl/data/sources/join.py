@@ -2,19 +2,46 @@
 
 import posixpath
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from distlnl.data.sources.label_files import Entry, read_entries, tidy_key
-from distlnl.data.sources.listing import UNLISTED, Listing, Note, Request, Sample, merge_repeats
+from distlnl.data.sources.listing import (
+    MISSING,
+    UNLISTED,
+    Listing,
+    Note,
+    Request,
+    Sample,
+    merge_repeats,
+)
+from distlnl.data.sources.tree import Tree, is_hidden
 from distlnl.errors import DataError
 from distlnl.storage import Location
 
+_OUTSIDE = "its path leads out of the source folder"
 
-def with_label_file(found: Listing, root: Location, request: Request) -> Listing:
-    """The samples that the label file lists, in its order and under its names and labels."""
+
+def folder_with_label_file(tree: Tree, request: Request) -> Listing:
+    """Any file of the folder that the label file lists is a sample, even a hidden one."""
     assert request.labels is not None
     entries = read_entries(request.labels, request.file_column, request.label_column)
-    held = {sample.key: sample for samples in found.splits.values() for sample in samples}
+    for entry in entries:
+        if is_hidden(entry.key) and not (name := _normal(entry.key, tree.root)).startswith("../"):
+            tree.include(name)
+    files = [Sample.at(name, None, file) for name, file in tree.files.items()]
+    return _join(entries, Listing({None: files}, list(tree.other_files())), tree.root, request)
+
+
+def with_label_file(found: Listing, root: Location, request: Request) -> Listing:
+    """The samples of shards that the label file lists."""
+    assert request.labels is not None
+    entries = read_entries(request.labels, request.file_column, request.label_column)
+    return _join(entries, found, root, request)
+
+
+def _join(entries: list[Entry], found: Listing, root: Location, request: Request) -> Listing:
+    """The samples that the label file lists, in its order and under its names and labels."""
+    held = _by_key(found, root, request.split or "train")
     names = _find(entries, held, root)
     if not any(names):
         example = f" The source has names such as {next(iter(held))!r}." if held else ""
@@ -27,7 +54,8 @@ def with_label_file(found: Listing, root: Location, request: Request) -> Listing
     samples = []
     for entry, name in zip(entries, names, strict=True):
         if name is None:
-            samples.append(Sample(entry.key, entry.label))
+            outside = _normal(entry.key, root).startswith(("/", "../"))
+            samples.append(Sample(entry.key, entry.label, problem=_OUTSIDE if outside else MISSING))
         else:
             key = keys.setdefault(name, name if name == entry.cell else entry.key)
             samples.append(held[name]._replace(key=key, label=entry.label))
@@ -35,6 +63,19 @@ def with_label_file(found: Listing, root: Location, request: Request) -> Listing
     skipped = {note.name for note in notes}
     notes += [Note(UNLISTED, name) for name in held if name not in keys and name not in skipped]
     return Listing({None: merge_repeats(samples, notes)}, notes, found.in_tars)
+
+
+def _by_key(found: Listing, root: Location, split: str) -> dict[str, Sample]:
+    held = {sample.key: sample for samples in found.splits.values() for sample in samples}
+    if len(held) == sum(map(len, found.splits.values())):
+        return held
+    # Shards often number each split from 0, and then a key alone does not say which it means.
+    if split not in found.splits:
+        raise DataError(
+            f"{root}: the splits {', '.join(map(str, found.splits))} use the same keys. Say with "
+            "--split which of them the label file is for."
+        )
+    return {sample.key: sample for sample in found.splits[split]}
 
 
 def _find(entries: Sequence[Entry], held: dict[str, Sample], root: Location) -> list[str | None]:
@@ -54,7 +95,9 @@ def _find(entries: Sequence[Entry], held: dict[str, Sample], root: Location) -> 
         lambda name: _stem(posixpath.basename(name)),
     ]
     for way in ways:
-        known = _group(held, lambda name: way(_normal(name, root)))  # noqa: B023
+        known: dict[str, list[str]] = {}
+        for name in held:
+            known.setdefault(way(_normal(name, root)), []).append(name)
         if any(key in known for key in wanted):
             return [
                 entry.cell if entry.cell in held else _only(known.get(key, []), entry, root)
@@ -73,13 +116,6 @@ def _only(names: list[str], entry: Entry, root: Location) -> str | None:
             "Write whole paths in it, or use the folder that holds its files as the source."
         )
     return names[0] if names else None
-
-
-def _group(names: Iterable[str], spell: Callable[[str], str]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(spell(name), []).append(name)
-    return groups
 
 
 def _normal(name: str, root: Location) -> str:

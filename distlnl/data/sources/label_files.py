@@ -120,6 +120,8 @@ def _table(place: Location, rows: _Rows, columns: tuple[str, str], escaped: bool
             break
         header = max(header, cells, key=lambda row: sum(map(bool, row)))
     else:
+        if not header:
+            raise DataError(f"{place} is empty. Add a header, and a row for each image.")
         absent = [column for column in columns if column not in map(_plain, header)]
         raise DataError(
             f"{place} has no column {' or '.join(map(repr, absent))}; its header seems to be "
@@ -211,7 +213,13 @@ def _text_list(place: Location, text: str) -> list[Entry]:
     return entries
 
 
-def label_text(value: object, place: object) -> str:
+def shard_label(value: object, place: object) -> str | None:
+    """The label stored with an image. timm and Hugging Face write -1 where there is none."""
+    label = _text(value, place).strip()
+    return None if not label or (label[0] == "-" and label[1:].isdecimal()) else label
+
+
+def _text(value: object, place: object) -> str:
     """A typed cell as its author saw it: spreadsheets and pandas store the class 3 as 3.0."""
     if isinstance(value, list | dict | bytes):
         raise DataError(f"{place} holds {value!r:.60} where one name belongs. Name another column.")
@@ -257,7 +265,7 @@ def _records(
     for row, line in enumerate(lines):
         yield (
             line,
-            [label_text(table[name][row], place) if name in table else "" for name in header],
+            [_text(table[name][row], place) if name in table else "" for name in header],
         )
 
 
@@ -268,7 +276,7 @@ def _workbook_rows(place: Location, columns: tuple[str, str]) -> _Rows:
         book = python_calamine.load_workbook(io.BytesIO(_read(place)))
         sheets = {
             name: [
-                [label_text(cell, place) for cell in row]
+                [_text(cell, place) for cell in row]
                 for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
             ]
             for name in book.sheet_names

@@ -70,6 +70,7 @@ class Request:
     labels: Location | None = None
     label_column: str = "label"
     file_column: str = "file"
+    split: str | None = None
     subset: str | None = None
     report: Report = silent
 

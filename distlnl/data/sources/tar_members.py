@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from distlnl.data.decode import SIGNATURE_BYTES, suffix_of
-from distlnl.data.sources.label_files import label_text
+from distlnl.data.sources.label_files import shard_label
 from distlnl.data.sources.listing import HIDDEN, NOT_AN_IMAGE, File, Note, Sample, printable
 from distlnl.data.sources.tree import has_image_suffix, is_hidden
 from distlnl.errors import DataError
@@ -125,6 +125,4 @@ def _label(content: bytes, kind: str, label_field: str, place: str) -> str | Non
             value = record.get(label_field) if isinstance(record, dict) else None
     except ValueError:
         raise DataError(f"{place} is not valid UTF-8 {kind}. Write the shard again.") from None
-    label = label_text(value, place).strip()
-    # timm and Hugging Face write -1 for a sample without a class.
-    return None if not label or (label[0] == "-" and label[1:].isdigit()) else label
+    return shard_label(value, place)

@@ -65,17 +65,21 @@ def read(tree: Tree, shards: list[str], request: Request) -> Listing:
     used = {name for declared in splits.values() for name in declared.filenames}
     listing.notes += [Note("skipped: not in _info.json", n) for n in shards if n not in used]
     listing.notes += [Note("skipped: beside the shards", name) for name in tree.images]
-    if not has_sidecars and request.labels is None and None in listing.splits:
+    if not has_sidecars and request.labels is None:
         return _as_class_folders(listing, tree)
     return listing
 
 
-def _as_class_folders(listing: Listing, tree: Tree) -> Listing:
-    """An archive of class folders. One folder around everything is not a class."""
-    samples = listing.splits.pop(None)
-    tops = {sample.key.partition("/")[0] for sample in samples}
-    wrapped = len(tops) == 1 and tops.pop().lower() not in SPLIT_NAMES
-    return folders.arrange(samples, listing, str(tree.root), ignored=int(wrapped))
+def _as_class_folders(found: Listing, tree: Tree) -> Listing:
+    """Archives of class folders. One folder around everything is not a class."""
+    listing = Listing(notes=found.notes, in_tars=found.in_tars)
+    for split, samples in found.splits.items():
+        tops = {sample.key.partition("/")[0] for sample in samples}
+        wrapped = len(tops) == 1 and tops.pop().lower() not in SPLIT_NAMES
+        inner = folders.arrange(samples, Listing(notes=found.notes), str(tree.root), int(wrapped))
+        for name, arranged in inner.splits.items():
+            listing.splits.setdefault(name or split, []).extend(arranged)
+    return listing
 
 
 def _declared_splits(tree: Tree) -> dict[str | None, _Split]:

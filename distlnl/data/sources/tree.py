@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from wcmatch import glob
 
 from distlnl.data.decode import SIGNATURE_BYTES, suffix_of
@@ -74,7 +74,7 @@ class Tree:
         tree = cls(Location(folder or "/"), stated_count=count)
         try:
             patterns = list(braceexpand(text[len(folder) + 1 :]))
-        except UnbalancedBracesError:
+        except ValueError:
             raise DataError(f"{place} does not exist, and its braces do not pair up.") from None
         everything = cls(tree.root)
         if any(map(glob.is_magic, patterns)) and tree.root.is_folder():
@@ -93,6 +93,12 @@ class Tree:
             else:
                 raise DataError(f"{found} does not exist. Check the path.")
         return tree
+
+    def include(self, name: str) -> None:
+        """Take in a hidden file, if it exists."""
+        if (place := self.root / name).size() is not None:
+            self._add(name, *place.stat())
+            self.notes = [note for note in self.notes if note.name != name]
 
     def _add(self, name: str, size: int, modified: int) -> None:
         self.files[printable(name)] = File(f"{self.root}/{name}", size, modified)
