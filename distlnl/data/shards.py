@@ -12,6 +12,9 @@ from distlnl.data.sources.listing import MISSING, Sample
 from distlnl.errors import DataError
 from distlnl.storage import Location
 
+_BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = int(_BLANK[148:154], 8)
+
 
 @dataclass(frozen=True, slots=True)
 class ShardTask:
@@ -75,9 +78,12 @@ def _write(tar: BinaryIO, task: ShardTask, receipt: Receipt) -> None:
 
 
 def _member(tar: BinaryIO, name: str, content: bytes) -> int:
-    header = tarfile.TarInfo(name)
-    header.size = len(content)
-    written = tar.write(header.tobuf(tarfile.USTAR_FORMAT)) + tar.write(content)
+    """Patches a blank header, since `tarfile` would hold the GIL for a third of all the work."""
+    stored, size = name.encode(), b"%011o" % len(content)
+    checksum = _BLANK_SUM + sum(stored) + sum(size) - sum(_BLANK[124:135])
+    header = bytearray(_BLANK)
+    header[: len(stored)], header[124:135], header[148:154] = stored, size, b"%06o" % checksum
+    written = tar.write(header) + tar.write(content)
     return written + tar.write(bytes(-written % tarfile.BLOCKSIZE))
 
 

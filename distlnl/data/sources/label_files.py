@@ -277,7 +277,9 @@ def _workbook_rows(place: Location, columns: tuple[str, str]) -> _Rows:
         sheets = {
             name: [
                 [_text(cell, place) for cell in row]
-                for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
             ]
             for name in book.sheet_names
         }
