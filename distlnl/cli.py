@@ -98,6 +98,9 @@ def train(
     trusted: Annotated[
         str | None, typer.Option(metavar="FILE", help="Labels known to be right: key, label.")
     ] = None,
+    truth: Annotated[
+        str | None, typer.Option(metavar="FILE", help="True labels that only score the result.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Train a classifier and correct the labels."""
@@ -107,6 +110,7 @@ def train(
         config=config,
         workers=workers,
         trusted=trusted,
+        truth=truth,
         overrides=overrides or (),
         progress=True,
     )

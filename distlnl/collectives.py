@@ -45,6 +45,13 @@ class Group:
         dist.all_reduce(result, operation)
         return result.to(values.device)
 
+    def quantile(self, values: Tensor, share: float, low: float, high: float) -> float:
+        """A quantile of all ranks' values, to a 65,536th of the range that they lie in."""
+        bins = 1 << 16
+        places = ((values.double() - low) / (high - low) * bins).long().clamp(0, bins - 1)
+        below = self.sum(torch.bincount(places, minlength=bins)).cumsum(0)
+        return low + (high - low) * float((below < share * below[-1]).sum() + 0.5) / bins
+
     def gather(self, values: Tensor) -> Tensor:
         """All ranks' tensors joined along the first dimension, whose lengths may differ."""
         if self.size == 1:

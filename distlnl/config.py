@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError, create_model
 
 from distlnl.data.index import Split
+from distlnl.data.noise import NoiseSettings
 from distlnl.data.settings import DataSettings
 from distlnl.errors import ConfigError
 from distlnl.methods import METHODS
@@ -30,7 +31,7 @@ class OptimSettings(Settings):
     name: Literal["adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9."""
     lr: PositiveFloat | None = None
-    """The learning rate. Default: 0.001 for AdamW and 0.05 for SGD."""
+    """The learning rate. Default: for AdamW 0.001, or 0.003 from scratch; for SGD 0.05."""
     encoder_factor: PositiveFloat | None = None
     """The encoder's rate as a share of `lr`. Default: 1, but for a pretrained encoder under AdamW
     0.3 if it has BatchNorm and 0.02 if not."""
@@ -46,7 +47,7 @@ class CommitSettings(Settings):
 class Config(Settings):
     """The keys that every method has. `load` adds a section for each method."""
 
-    method: str = "pencil"
+    method: str = "auto"
     """How to learn."""
     seed: int = Field(0, ge=0, lt=2**63)
     """All randomness derives from it."""
@@ -63,6 +64,7 @@ class Config(Settings):
     tenth of the time. The last epoch is always scored."""
     model: ModelSettings = ModelSettings()
     data: DataSettings = DataSettings()
+    noise: NoiseSettings = NoiseSettings()
     optim: OptimSettings = OptimSettings()
     commit: CommitSettings = CommitSettings()
 
@@ -194,6 +196,7 @@ def _read(
 
 def resolve(config: Config, train: Split, *, gpu: bool) -> Config:
     """Fill in the defaults that depend on the data, the model and the hardware."""
+    config.noise.targets(train.classes)
     model, side = config.model, train.parts[0].longest_side
     if model.pretrained and model.name in BUILT_IN:
         raise ConfigError(f"{model.name} has no pretrained weights. Set model.pretrained=false.")
@@ -209,7 +212,7 @@ def resolve(config: Config, train: Split, *, gpu: bool) -> Config:
         "data.augment": "shift" if (side or size) <= 64 else "crop",
         "epochs": config.chosen.default_epochs(pretrained=pretrained),
         "batch_size": next(b for b in (256, 128, 64, 32, 16) if len(train) >= _ROWS_FOR_BATCH[b]),
-        "optim.lr": 1e-3 if adamw else 0.05,
+        "optim.lr": (1e-3 if pretrained else 3e-3) if adamw else 0.05,
         "optim.weight_decay": 0.05 if adamw else 1e-4,
     }
     chosen = config.flat()

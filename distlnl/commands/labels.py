@@ -3,8 +3,9 @@
 import pyarrow as pa
 
 from distlnl.engine.run import Run
-from distlnl.results.tables import label_parts, table_file, write_table
+from distlnl.results.labels import label_parts
 from distlnl.storage import PathLike
+from distlnl.tables import table_file, write_table
 
 
 def labels(run: PathLike, out: PathLike | None = None) -> pa.Table:

@@ -12,8 +12,8 @@ from distlnl.engine.run import Run
 from distlnl.engine.scores import Scores
 from distlnl.progress import display
 from distlnl.results.classifier import Classifier
-from distlnl.results.tables import table_file, write_table
 from distlnl.storage import PathLike
+from distlnl.tables import table_file, write_table
 
 
 def predict(

@@ -6,10 +6,12 @@ from distlnl.cluster.ranks import start_ranks
 from distlnl.engine import lease, start
 from distlnl.engine.result import Result, read_result
 from distlnl.engine.run import Run
+from distlnl.engine.trusted import match
 from distlnl.engine.worker import train_rank
 from distlnl.progress import Event, display
-from distlnl.results.tables import label_parts, write_table
-from distlnl.storage import PathLike
+from distlnl.results.labels import label_parts
+from distlnl.storage import PathLike, parquet_bytes
+from distlnl.tables import write_table
 
 
 def train(
@@ -19,6 +21,7 @@ def train(
     config: PathLike | None = None,
     workers: int | str | None = None,
     trusted: PathLike | None = None,
+    truth: PathLike | None = None,
     overrides: configs.Overrides = (),
     progress: bool = False,
 ) -> Result:
@@ -30,6 +33,7 @@ def train(
         config: A preset's name or a YAML file.
         workers: A number, or "MIN:MAX" to follow a cluster that shrinks and grows.
         trusted: A table with the columns `key` and `label`, of labels known to be right.
+        truth: A table like it that only scores the result, and never reaches training.
         overrides: "KEY=VALUE" words, or a mapping of dotted keys.
     """
     settings, run, wanted = configs.load(config, overrides), Run.at(out), Workers.parse(workers)
@@ -51,6 +55,9 @@ def train(
                         f"with {chosen.model.name} ({layers}) at {chosen.data.image_size} px, on {ranks}."
                     )
                 )
+                run.truth.remove()
+                if truth is not None:
+                    run.truth.write(parquet_bytes(match(truth, dataset.split("train"))))
                 ranks.run(train_rank, run, attempt)
         if not (run.root / "labels.csv").exists():
             write_table(label_parts(run), run.root / "labels.csv")

@@ -45,8 +45,16 @@ class Samples:
     def ids(self) -> Tensor:
         return torch.arange(self.home.start, self.home.stop)
 
+    def subset(self, rows: Tensor) -> "Samples":
+        """The rows in a mask [n], for a pass over them alone."""
+        kept = None if self.resident is None else self.resident[rows]
+        count = range(int(rows.sum()))
+        return Samples(
+            self.split, count, self.given[rows], self.extents[rows], self.sound[rows], kept
+        )
+
     def keep(self, inputs: Tensor, sound: Tensor) -> None:
-        self.resident, self.sound = inputs, sound
+        self.resident, self.sound = inputs, self.sound & sound
 
     def pictures(
         self, stream: Stream, batch_size: int, rows: slice = slice(None)

@@ -70,7 +70,9 @@ class Stream:
     pinned: bool = False
 
     def from_shards(self, shards: list[Location], windows: Iterable[Window]) -> Iterator[Pictures]:
-        return iter(webdataset.DataPipeline(lambda: windows, partial(_read_ranges, shards), self._decode))
+        return iter(
+            webdataset.DataPipeline(lambda: windows, partial(_read_ranges, shards), self._decode)
+        )
 
     def from_files(self, paths: Sequence[Path], batch_size: int) -> Iterator[Pictures]:
         batches = (

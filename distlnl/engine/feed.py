@@ -11,7 +11,6 @@ from distlnl.data import chance
 from distlnl.data.augment import DICE, View
 from distlnl.data.plan import block_rows, plan_epoch
 from distlnl.data.stream import Window
-from distlnl.engine import trusted
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import Columns
 from distlnl.methods.base import Stage
@@ -30,7 +29,7 @@ class Feed:
         self.plan = plan_epoch(
             work.group, work.draws(seed), work.total, self._block, work.batch_size, seed
         )
-        weight = torch.where(work.pinned, trusted.WEIGHT, 1.0)
+        weight = work.rows.get("weight", work.weight)
         self._weight = self._fetch(weight * ~work.held_out if stage.holds_out else weight)
         self._weight[-1] = 0
         self._totals = work.group.sum(self._weight[self.plan.slots].sum(1))

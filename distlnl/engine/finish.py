@@ -16,7 +16,7 @@ from distlnl.engine.result import Audit, Result, write_result
 from distlnl.engine.scores import Share
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import Columns
-from distlnl.labelling.verdicts import VERDICTS, Findings, Reason, decide
+from distlnl.labelling.verdicts import VERDICTS, Reason, decide
 from distlnl.storage import parquet_bytes
 
 
@@ -24,6 +24,10 @@ def finish(work: RankWorkspace, attempt: str) -> None:
     group, run, train = work.group, work.run, work.train
     findings = work.config.chosen.conclude(work)
     decided = decide(work.codec, findings, train.given, train.sound, work.trusted)
+    decided["reason"][work.left_out] = Reason.LEFT_OUT.code
+    unaided = decide(
+        work.codec, findings, train.given, train.sound, torch.full_like(train.given, -1)
+    )
     table = _in_source_order(work, _name(work, decided), findings.duplicate_of)
 
     lease.check(run.root, attempt)
@@ -44,17 +48,18 @@ def finish(work: RankWorkspace, attempt: str) -> None:
         frozen=bool(work.config.model.frozen),
         rows=work.own_rows,
         verdicts={verdict: count(pc.equal(table["verdict"], verdict)) for verdict in VERDICTS},
-        wrong_share=doubt / max(count(table["p_given"].is_valid()), 1),
+        wrong_share=doubt / judged if (judged := count(table["p_given"].is_valid())) else None,
         duplicates=count(table["duplicate_of"].is_valid()),
         scores=work.scores(),
         best_test_accuracy=max(scored, key=lambda e: e["val_accuracy"])["test_accuracy"]
         if scored
         else None,
-        audit=_audit(work, findings),
-        embedded=work.notes.get("embedded", 0),
+        audit=_audit(work, unaided, work.trusted.masked_fill(~work.audited, -1)),
+        truth=_audit(work, decided, work.truth),
+        embedded=work.notes["embedded"],
         remarks=work.notes["remarks"] + findings.remarks,
         model_checksum=0,
-        details=work.notes.get("details", {}),
+        details=work.notes["details"],
     )
     if group.rank == 0:
         write_result(run, replace(result, model_checksum=_write_model(work)))
@@ -98,7 +103,7 @@ def _name(work: RankWorkspace, decided: Columns) -> pa.Table:
 def _in_source_order(work: RankWorkspace, table: pa.Table, originals: Tensor | None) -> pa.Table:
     """Deal the rows out by source position, by way of the rank that knows their original's key."""
     group, keys, ids = work.group, table["key"], work.train.ids
-    originals = ids if originals is None else originals
+    originals = ids if originals is None else _first_in_source(work, table, originals)
     table = table.append_column(
         "original", pa.array(originals.numpy(), mask=(originals == ids).numpy())
     )
@@ -108,6 +113,17 @@ def _in_source_order(work: RankWorkspace, table: pa.Table, originals: Tensor | N
     table = table.add_column(table.column_names.index("row"), "duplicate_of", copied)
     table = _send(group, table, table["position"], work.own_rows)
     return table.sort_by("position").drop_columns(["position", "original"])
+
+
+def _first_in_source(work: RankWorkspace, table: pa.Table, groups: Tensor) -> Tensor:
+    """For each row, the id of the member of its group [n] that comes first in the source."""
+    group, total, home, ids = work.group, work.total, work.train.home, work.train.ids
+    positions = torch.where(ids < work.own_rows, torch.tensor(table["position"].to_numpy()), ids)
+    leaders, ranks = group.send(group.owner(groups, total), groups, positions * total + ids)
+    first = torch.full_like(ids, total * total).scatter_reduce_(
+        0, leaders - home.start, ranks, "amin"
+    )
+    return group.fetch(first, groups, total) % total
 
 
 def _send(group: Group, table: pa.Table, ids: pa.ChunkedArray, total: int) -> pa.Table:
@@ -124,21 +140,27 @@ def _send(group: Group, table: pa.Table, ids: pa.ChunkedArray, total: int) -> pa
     return pa.concat_tables(pa.ipc.open_stream(letter).read_all() for letter in group.deal(letters))
 
 
-def _audit(work: RankWorkspace, findings: Findings) -> Audit | None:
-    given, truth, rows = work.train.given, work.trusted, work.audited & work.train.sound
+def _audit(work: RankWorkspace, decided: Columns, truth: Tensor | None) -> Audit | None:
+    if truth is None:
+        return None
+    rows = (
+        (truth >= 0) & (work.train.given >= 0) & work.train.sound & (work.train.ids < work.own_rows)
+    )
     if not work.group.sum(rows.sum()):
         return None
-    label = decide(work.codec, findings, given, work.train.sound, torch.full_like(truth, -1))[
-        "label"
-    ]
 
     def share(hits: Tensor, among: Tensor) -> Share:
         return Share.of(*work.group.sum(torch.stack([(hits & among).sum(), among.sum()])).tolist())
 
-    before, after = given == truth, label == truth
+    before, after = work.train.given == truth, decided["label"] == truth
+    flagged = torch.tensor([reason.value[0] != "keep" for reason in Reason])[decided["reason"]]
+    precision, recall = share(~before, rows & flagged), share(flagged, rows & ~before)
     return Audit(
         fixed=share(after, rows & ~before),
         broken=share(~after, rows & before),
         right_before=share(before, rows),
         right_after=share(after, rows),
+        precision=precision,
+        recall=recall,
+        f1=2 * recall.count / max(precision.total + recall.total, 1),
     )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from distlnl.engine.workspace import RankWorkspace
+from distlnl.labelling.table import prefixed, section
 
 _SOUND = "sound_"
-_LABEL_COLUMNS = ("logits", "classes", "rest")
 _WATCHED_ROWS = 10
 _HELD_OUT_ROWS = 30
 
@@ -43,23 +43,18 @@ class Guard:
             if agreement < best - max(4 * error, 0.25 * best):
                 fault = fault or f"held-out agreement fell from {best:.0%} to {agreement:.0%}"
         if fault:
-            for name in self._columns():
-                self.work.rows[name] = self.work.rows[_SOUND + name]
+            self.work.rows |= section(_SOUND, self.work.rows)
         elif not falling and not (watched & (self._sizes() < 0.2 * before)).any():
             self._keep()
         return fault
 
     def end(self) -> None:
-        for name in self._columns():
+        for name in section(_SOUND, self.work.rows):
             del self.work.rows[_SOUND + name]
         del self.work.notes["guard"]
 
-    def _columns(self) -> list[str]:
-        return [name for name in _LABEL_COLUMNS if name in self.work.rows]
-
     def _keep(self) -> None:
-        for name in self._columns():
-            self.work.rows[_SOUND + name] = self.work.rows[name].clone()
+        self.work.rows |= prefixed(_SOUND, self.work.rows)
 
     def _sizes(self) -> torch.Tensor:
         work = self.work

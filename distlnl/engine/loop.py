@@ -28,7 +28,6 @@ class Loop:
             work.rows, work.notes = state.rows, state.notes
         work.build(state.tensors if state else None)
         if state is None:
-            work.notes |= {"history": [], "remarks": []}
             work.rows = tracked_columns(len(work.given)) | work.config.chosen.start(work)
         self._position = state.position if state else Position()
         self._restored = state.tensors.get("optimiser", {}) if state else {}
@@ -84,8 +83,11 @@ class Loop:
         stepper = Stepper(work, stage)
         stepper.optimiser.restore(self._restored)
         self._restored = {}
-        while self._position.epoch < stage.epochs:
-            timing = self._run_epoch(stage, stepper)
+        # What an earlier stage left unused falls to this one.
+        end = sum(each.epochs for each in self._stages[: self._position.stage + 1])
+        epochs = end - len(work.notes["history"]) + self._position.epoch
+        while self._position.epoch < epochs:
+            timing = self._run_epoch(stage, epochs, stepper)
             self._move(epoch=self._position.epoch + 1, step=0)
             stage.after_epoch(work, self._position.epoch)
             entry = self._log(stage, timing)
@@ -99,10 +101,12 @@ class Loop:
                 work.notes["remarks"].append(remark)
                 work.report(Event(remark))
                 break
+            if stage.enough(entry):
+                break
         if guard:
             guard.end()
 
-    def _run_epoch(self, stage: Stage, stepper: Stepper) -> dict[str, float]:
+    def _run_epoch(self, stage: Stage, epochs: int, stepper: Stepper) -> dict[str, float]:
         work, (number, _, epoch, first) = self._work, self._position.model_dump().values()
         started, waited = time.monotonic(), 0.0
         seed = chance.seed(work.seed, number, epoch)
@@ -113,13 +117,13 @@ class Loop:
         work.train_mode()
         work.notes["trained"] = True
         draws, steps = int(work.group.sum((feed.plan.slots != feed.plan.padding).sum())), len(feed)
-        meter = self._progress(stage, first / steps)
+        meter = self._progress(f"{stage.name} {epoch + 1}/{epochs}", first / steps)
         asked = time.monotonic()
         for step, batch in enumerate(feed.batches(first), first):
             waited += time.monotonic() - asked
             # Dropout and the like draw from torch's own generator.
             torch.default_generator.manual_seed((seed + step * 65537 + work.group.rank) % 2**63)
-            stepper(batch, (epoch + step / steps) / stage.epochs)
+            stepper(batch, (epoch + step / steps) / epochs)
             meter.advance(self._draws * (step + 1) // steps - self._draws * step // steps)
             self._move(step=step + 1)
             self._look_up(feed, stepper)
@@ -131,19 +135,13 @@ class Loop:
         rate = draws * (steps - first) / steps / seconds
         return {"seconds": seconds, "images_per_second": rate, "waiting_seconds": waited}
 
-    def _progress(self, stage: Stage, share: float) -> Meter:
-        work, position = self._work, self._position
+    def _progress(self, text: str, share: float) -> Meter:
+        history = self._work.notes["history"]
         if self._meter is None:
-            done = (
-                sum(each.epochs for each in self._stages[: position.stage]) + position.epoch + share
-            )
-            self._meter = Meter(
-                work.report, "Training", self._epochs * self._draws, int(done * self._draws)
-            )
-        history = work.notes["history"]
+            done = int((len(history) + share) * self._draws)
+            self._meter = Meter(self._work.report, "Training", self._epochs * self._draws, done)
         changed = history[-1].get("labels_changed") if history else None
-        self._meter.detail = f"{stage.name} {position.epoch + 1}/{stage.epochs}"
-        self._meter.detail += "" if changed is None else f", {changed:.1%} of labels changed"
+        self._meter.detail = text if changed is None else f"{text}, {changed:.1%} of labels changed"
         return self._meter
 
     def _look_up(self, feed: Feed, stepper: Stepper) -> None:
@@ -219,6 +217,9 @@ class Loop:
             entry["labels_changed"] = mean(
                 work.codec.best(work.rows) != work.given, work.given >= 0
             )
+            if work.truth is not None:
+                known = (work.truth >= 0) & (work.given >= 0)
+                entry["labels_right"] = mean(work.codec.best(work.rows) == work.truth, known)
         if entry["epoch"] % self._eval_every == 0 or entry["epoch"] == self._epochs:
             entry |= {f"{name}_accuracy": scores.accuracy for name, scores in work.scores().items()}
         history.append({key: value for key, value in entry.items() if value is not None})

@@ -11,7 +11,7 @@ from distlnl.errors import RunError
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    """The corrections, measured on trusted rows that training did not know to be trusted."""
+    """The verdicts, measured on rows whose true label training did not know."""
 
     fixed: Share
     """Of the wrong labels, those that were corrected."""
@@ -19,6 +19,18 @@ class Audit:
     """Of the right labels, those that were changed."""
     right_before: Share
     right_after: Share
+    precision: Share
+    """Of the rows with a verdict other than `keep`, those whose label was wrong."""
+    recall: Share
+    f1: float
+
+    def __str__(self) -> str:
+        return (
+            f"labels right {self.right_before.value:.1%} before and {self.right_after.value:.1%} "
+            f"after; {self.fixed} of the wrong ones fixed, {self.broken} of the right ones broken; "
+            f"detection precision {self.precision.value:.1%}, recall {self.recall.value:.1%}, "
+            f"F1 {self.f1:.1%}"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +41,8 @@ class Result:
     frozen: bool
     rows: int
     verdicts: dict[str, int]
-    wrong_share: float
-    """The estimated share of the given labels that are wrong."""
+    wrong_share: float | None
+    """The estimated share of the given labels that are wrong, if they could be judged."""
     duplicates: int
     """Rows that are near-copies of an earlier row."""
     scores: dict[str, Scores]
@@ -38,6 +50,9 @@ class Result:
     best_test_accuracy: float | None
     """Test accuracy at the epoch of the highest `val` accuracy, if both splits exist."""
     audit: Audit | None
+    """On a part of the trusted rows."""
+    truth: Audit | None
+    """On the true labels, where noise was added or they were given for scoring."""
     embedded: int
     """Images that were not in the feature cache."""
     remarks: list[str]
@@ -47,20 +62,19 @@ class Result:
 
     def lines(self) -> list[str]:
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in self.verdicts.items())
-        lines = [
-            f"Trained {self.model} ({'frozen' if self.frozen else 'all layers'}) by {self.method}.",
-            f"About {self.wrong_share:.1%} of the labels are wrong. Of {self.rows:,} rows: {counts}.",
-        ]
+        layers = "frozen" if self.frozen else "all layers"
+        lines = [f"Trained {self.model} ({layers}) by {self.method}."]
+        if self.wrong_share is not None:
+            lines.append(f"An estimated {self.wrong_share:.1%} of the given labels are wrong.")
+        lines.append(f"Of {self.rows:,} rows: {counts}.")
         if self.duplicates:
             lines.append(f"{self.duplicates:,} rows are near-copies of others: see duplicate_of.")
         lines += [f"{split.capitalize()}: {scores}." for split, scores in self.scores.items()]
         if self.best_test_accuracy is not None:
             lines.append(f"Test accuracy at the best val epoch: {self.best_test_accuracy:.1%}.")
-        if audit := self.audit:
-            lines.append(
-                f"On {audit.right_before.total:,} held-out trusted rows: {audit.fixed} of wrong "
-                f"labels fixed, {audit.broken} of right ones broken."
-            )
+        for audit, rows in (self.audit, "held-out trusted rows"), (self.truth, "true labels"):
+            if audit:
+                lines.append(f"By {audit.right_before.total:,} {rows}: {audit}.")
         return [
             *lines,
             *(f"Note: {remark}" for remark in self.remarks),

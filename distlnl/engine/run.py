@@ -99,6 +99,10 @@ class Run:
         return self.root / "trusted.parquet"
 
     @property
+    def truth(self) -> Location:
+        return self.root / "truth.parquet"
+
+    @property
     def metrics(self) -> Location:
         return self.root / "metrics.jsonl"
 

@@ -1,5 +1,6 @@
 """One training step: gather rows, take the stage's loss, update the network and the rows."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -52,12 +53,14 @@ class Stepper:
         self._progress = torch.zeros((), device=compute.device)
         self._objective: nn.Module = _Objective(work.network, stage)
         if work.group.size > 1:
-            self._objective = DistributedDataParallel(
-                self._objective,
-                broadcast_buffers=False,
-                init_sync=False,
-                gradient_as_bucket_view=True,
-            )
+            # Newer torch has a second name for `broadcast_buffers`, which torch 2.11 lacks.
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                self._objective = DistributedDataParallel(
+                    self._objective,
+                    broadcast_buffers=False,
+                    init_sync=False,
+                    gradient_as_bucket_view=True,
+                )
         self._take: Callable[[Columns], None] = self._step
         self._layout: object = None
 

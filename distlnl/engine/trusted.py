@@ -1,4 +1,4 @@
-"""Trusted rows: labels that the user vouches for."""
+"""Labels that the user vouches for: trusted rows for training, true labels for scoring."""
 
 import numpy as np
 import pyarrow as pa
@@ -47,22 +47,24 @@ def match(path: PathLike, train: Split) -> pa.Table:
     return pa.table({"row": rows, "label": label.take(place)})
 
 
+def read(place: Location, home: range) -> tuple[Tensor, int]:
+    """From a stored match, the label [n] of each home row or -1; and how many rows it lists."""
+    rows, listed = (torch.tensor(each.to_numpy()).long() for each in read_parquet(place).columns)
+    here = (rows >= home.start) & (rows < home.stop)
+    return torch.full((len(home),), -1).index_put_((rows[here] - home.start,), listed[here]), len(
+        rows
+    )
+
+
 def load(place: Location | None, train: Samples, own_rows: int, seed: int) -> tuple[Tensor, Tensor]:
     """For each home row its trusted label, or -1; and whether it is kept back for the audit.
 
     An audited row is trained on as if nobody had vouched for it, to measure the corrections.
     Rows from `own_rows` on are the dataset's `trusted` split.
     """
-    ids = train.ids
-    labels = train.given.masked_fill(ids < own_rows, -1)
-    audited = torch.zeros(len(ids), dtype=torch.bool)
-    if place:
-        table = read_parquet(place)
-        rows, listed = (torch.tensor(column.to_numpy()).long() for column in table.columns)
-        here = (rows >= train.home.start) & (rows < train.home.stop)
-        rows = rows[here] - train.home.start
-        labels[rows] = listed[here]
-        if len(table) >= _AUDIT_FROM:
-            share = min(_AUDIT_SHARE, _AUDIT_MOST / len(table))
-            audited[rows] = chance.uniform(seed, "audit", ids[rows]) < share
-    return labels, audited & (train.given >= 0)
+    listed, count = read(place, train.home) if place else (torch.full_like(train.given, -1), 0)
+    share = min(_AUDIT_SHARE, _AUDIT_MOST / count) if count >= _AUDIT_FROM else 0
+    audited = (
+        (listed >= 0) & (train.given >= 0) & (chance.uniform(seed, "audit", train.ids) < share)
+    )
+    return torch.where(train.ids < own_rows, listed, train.given), audited

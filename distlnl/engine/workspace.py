@@ -8,20 +8,24 @@ import torch
 from torch import Tensor, nn
 
 from distlnl.collectives import Group
-from distlnl.data import chance
-from distlnl.data.plan import balanced_draws, class_places
+from distlnl.data import chance, noise
+from distlnl.data.plan import balanced_draws
 from distlnl.data.samples import Samples
-from distlnl.engine import trusted
+from distlnl.engine import overlap, trusted
 from distlnl.engine.features import FeatureCache, collect
 from distlnl.engine.infer import Compute, Inference
 from distlnl.engine.link import Link
 from distlnl.engine.run import Run
 from distlnl.engine.scores import Scores, score
 from distlnl.errors import DataError, StoppedError
+from distlnl.labelling.case import directions
+from distlnl.labelling.noise import Evidence
 from distlnl.labelling.table import Columns, LabelCodec, join
 from distlnl.models.catalog import build_network
 from distlnl.models.network import batch_norms
+from distlnl.neighbors.exact import usable
 from distlnl.progress import Meter
+from distlnl.tables import write_table
 
 _RESIDENT_BYTES = 1 << 30
 _HOLDOUT_ROWS = 5000
@@ -44,13 +48,35 @@ class RankWorkspace:
         self.total = self.train.total
         self.own_rows = sum(part.rows for part in self.record.parts if part.split == "train")
 
+        self.truth = trusted.read(run.truth, self.train.home)[0] if run.truth.exists() else None
+        """[n] true labels where they are known. They score the run and never steer it."""
+        self.left_out = torch.zeros_like(self.train.sound)
+        if self.config.noise.active:
+            self._add_noise()
         listed = run.trusted if self.record.trusted_digest else None
         self.trusted, self.audited = trusted.load(listed, self.train, self.own_rows, self.seed)
         self.pinned = (self.trusted >= 0) & ~self.audited
         self.given = torch.where(self.pinned, self.trusted, self.train.given)
-        self.given[~self.train.sound] = -1
+        self.weight = torch.where(self.pinned, trusted.WEIGHT, 1.0)
+        self._forget_unreadable()
+        if (self.class_sizes > 0).sum() < 2:
+            raise DataError(
+                "Training needs readable, labelled images of at least two classes, and the train "
+                f"split has {int((self.class_sizes > 0).sum())}. See `distlnl inspect`."
+            )
+        self.held_out = self._hold_out()
         self.rows: Columns = {}
-        self.notes: dict[str, Any] = {}
+        self.notes: dict[str, Any] = {"history": [], "remarks": [], "details": {}, "embedded": 0}
+
+    def _add_noise(self) -> None:
+        train, settings = self.train, self.config.noise
+        own = train.ids < self.own_rows
+        self.truth = train.given.clone() if self.truth is None else self.truth
+        if settings.imbalance > 1:
+            self.left_out = noise.thinned(self.group, train, settings.imbalance, self.seed) & own
+            train.sound &= ~self.left_out
+        spoilt = noise.spoilt(train, settings, self.seed, self.compute.threads)
+        train.given = torch.where(own, spoilt, train.given)
 
     def build(self, weights: dict[str, dict[str, Tensor]] | None) -> None:
         """Make the network, new or from a commit, and load into memory what is read every epoch."""
@@ -69,18 +95,13 @@ class RankWorkspace:
         self.inference = Inference(self.network, shape, self.compute)
         for name, samples in self.splits.items():
             if model.frozen:
-                features = self.features(name)
-                samples.keep(features, ~features[:, 0].isnan())
+                features = self._features(name)
+                samples.keep(features, usable(features))
             elif self.config.data.view.decodes_alike:
                 self._keep_pictures(samples)
-        self.given[~self.train.sound] = -1
-        if (self.class_sizes > 0).sum() < 2:
-            raise DataError(
-                "Training needs readable, labelled images of at least two classes, and the train "
-                f"split has {int((self.class_sizes > 0).sum())}. See `distlnl inspect`."
-            )
+        self._forget_unreadable()
         if model.frozen and weights is None:
-            network.head.standardise(self.group, self.features()[self.train.sound])
+            network.head.standardise(self.group, self.features())
 
     def _keep_pictures(self, samples: Samples) -> None:
         size = self.record.preprocessing.size
@@ -115,18 +136,13 @@ class RankWorkspace:
                 for buffer in norm.buffers():
                     buffer.copy_(self.group.broadcast(buffer))
 
-    @cached_property
-    def class_sizes(self) -> Tensor:
-        return self.count_classes(self.given)
-
     def count_classes(self, labels: Tensor) -> Tensor:
         return self.group.sum(torch.bincount(labels[labels >= 0], minlength=self.codec.classes))
 
-    @cached_property
-    def held_out(self) -> Tensor:
+    def _hold_out(self) -> Tensor:
         """[n] rows on which agreement is measured. Small classes have none to spare."""
         share = min(self.config.data.holdout, _HOLDOUT_ROWS / self.total)
-        sizes = class_places(self.group, self.given, self.codec.classes)[1]
+        sizes = self.class_sizes[self.given]
         drawn = chance.uniform(self.seed, "holdout", self.train.ids) < share
         return drawn & (sizes >= _HOLDOUT_SMALLEST_CLASS) & (self.given >= 0) & ~self.pinned
 
@@ -153,7 +169,20 @@ class RankWorkspace:
     def _cache(self) -> FeatureCache:
         return FeatureCache(self.inference, self.config.model.name)
 
-    def features(self, split: str = "train") -> Tensor:
+    def features(self) -> Tensor:
+        features = self._features("train")
+        features[self.left_out] = torch.nan
+        self.train.sound &= usable(features)
+        self._forget_unreadable()
+        return features
+
+    def _forget_unreadable(self) -> None:
+        self.given[~self.train.sound] = -1
+        self.weight[self.given < 0] = 0
+        self.pinned &= self.train.sound
+        self.class_sizes = self.count_classes(self.given)
+
+    def _features(self, split: str) -> Tensor:
         samples = self.splits[split]
         if samples.resident is not None and samples.resident.is_floating_point():
             return samples.resident
@@ -164,28 +193,46 @@ class RankWorkspace:
         if missing.any():
             advance = self._meter(f"Embedding {split}", int(missing.sum()))
             self._cache.fill(samples, features, missing, advance)
-        self.notes["embedded"] = self.notes.get("embedded", 0) + int(self.group.sum(missing.sum()))
+        self.notes["embedded"] += int(self.group.sum(missing.sum()))
         return features
 
-    def _logits(self, split: str, text: str | None = None) -> Iterator[tuple[slice, Tensor]]:
-        samples = self.splits[split]
-        advance = (
-            self._meter(text, len(samples.home)) if text and samples.resident is None else None
-        )
+    def _logits(self, samples: Samples, text: str | None = None) -> Iterator[tuple[slice, Tensor]]:
+        streamed = samples.resident is None
+        advance = self._meter(text, len(samples.home)) if text and streamed else None
         return self.inference.logits(self.inference.features(samples), advance)
 
-    def predictions(self) -> Columns:
-        parts = [self.codec.compress(torch.zeros(0, self.codec.classes), self.given[:0])]
-        for rows, logits in self._logits("train", "Predicting"):
-            self.train.sound[rows] &= ~logits[:, 0].isnan().cpu()
-            part = self.codec.compress(logits.nan_to_num(), self.given[rows].to(logits.device))
+    def evidence(self, rows: Tensor | None = None) -> Evidence:
+        samples, given, weight = self.train, self.given, self.weight * ~self.pinned
+        if rows is not None:
+            samples, given, weight = samples.subset(rows), given[rows], weight[rows]
+        parts = [self.codec.certain(given[:0])]
+        for batch, logits in self._logits(samples, "Predicting" if rows is None else None):
+            samples.sound[batch] &= ~logits[:, 0].isnan().cpu()
+            part = self.codec.compress(logits.nan_to_num(), given[batch].to(logits.device))
             parts.append({name: column.cpu() for name, column in part.items()})
-        return join(parts)
+        return Evidence(self.group, self.codec, join(parts), given, weight * samples.sound)
+
+    def find_test_copies(self, vectors: Tensor, centre: Tensor, cosine: float) -> None:
+        tables, place = [], self.run.root / "overlap.csv"
+        for name, samples in self.splits.items():
+            if name == "train":
+                continue
+            queries = directions(self._features(name), centre)
+            pairs = overlap.find(self.group, queries, samples.home, vectors, self.total, cosine)
+            if len(pairs):
+                self.notes["remarks"].append(
+                    f"{len(pairs):,} of the {samples.total:,} {name} pictures have a near-copy in "
+                    f"the train split, which flatters the scores. They are listed in {place.name}."
+                )
+                if self.group.rank == 0:
+                    tables.append(overlap.table(name, samples.split, self.train.split, pairs))
+        if tables:
+            write_table(tables, place)
 
     def scores(self) -> dict[str, Scores]:
         """The network's scores on the `val` and `test` splits, where there are any."""
         return {
-            name: score(self.group, self._logits(name), samples.given, self.record.classes)
+            name: score(self.group, self._logits(samples), samples.given, self.record.classes)
             for name, samples in self.splits.items()
             if name != "train"
         }

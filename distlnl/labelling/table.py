@@ -4,6 +4,8 @@ A row holds k classes and one logit shared by all the rest, so that its size doe
 the number of classes. Up to `DENSE_CLASSES` k is all of them, and the row is exact.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 
 DENSE_CLASSES = 128
 TOP_CLASSES = 16
+_LABEL_COLUMNS = ("logits", "classes", "rest")
 
 Columns = dict[str, Tensor]
 """Named tensors whose first dimension runs over the same rows."""
@@ -36,7 +39,7 @@ class LabelCodec:
         return {
             "logits": logits.gather(1, kept),
             "classes": kept.int(),
-            "rest": rest - torch.tensor(self.classes - TOP_CLASSES).log().item(),
+            "rest": rest - math.log(self.classes - TOP_CLASSES),
         }
 
     def expand(self, rows: Columns) -> Tensor:
@@ -53,14 +56,56 @@ class LabelCodec:
             return place
         return rows["classes"].gather(1, place[:, None])[:, 0].long()
 
-    def chunks(self, rows: int) -> list[slice]:
+    def candidates(self, rows: Columns) -> tuple[Tensor, Tensor, Tensor]:
+        """The probabilities [n, k] of the kept classes [n, k], and that of all the others [n]."""
+        logits = rows["logits"]
+        if self.classes <= DENSE_CLASSES:
+            return (
+                logits.softmax(1),
+                torch.arange(self.classes).expand_as(logits),
+                logits.new_zeros(len(logits)),
+            )
+        rest = rows["rest"][:, None] + math.log(self.classes - TOP_CLASSES)
+        p = torch.cat([logits, rest], 1).softmax(1)
+        return p[:, :-1], rows["classes"].long(), p[:, -1]
+
+    def map(self, function: Callable[..., Tensor], given: Tensor, *tables: Columns) -> Columns:
+        """Columns for a function of the tables' full logits, a chunk of rows at a time."""
+        return join(
+            [
+                self.compress(function(*(self.expand(take(t, rows)) for t in tables)), given[rows])
+                for rows in self.chunks(len(given))
+            ]
+        )
+
+    def certain(self, labels: Tensor, logit: float = 30.0) -> Columns:
+        """Rows with this logit for their label [n], and 0 for every other class."""
+        parts = (labels[rows] for rows in self.chunks(len(labels)))
+        return join([self.compress(logit * one_hot(y, self.classes), y) for y in parts])
+
+    def chunks(self, rows: int, copies: int = 1) -> list[slice]:
         """Slices of rows that are small enough to expand at once. One, if there are no rows."""
-        step = max(1, (1 << 22) // self.classes)
+        step = max(256, (1 << 22) // (self.classes * copies))
         return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """float32 [B, C]; all zero for a negative label."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
 
 
 def take(columns: Columns, rows: slice | Tensor) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
+
+
+def prefixed(prefix: str, columns: Columns) -> Columns:
+    """A copy of a table's label columns, under names that let it lie beside the table."""
+    return {prefix + name: columns[name].clone() for name in _LABEL_COLUMNS if name in columns}
+
+
+def section(prefix: str, columns: Columns) -> Columns:
+    """The label columns that `prefixed` made, under their plain names."""
+    return {name: columns[prefix + name] for name in _LABEL_COLUMNS if prefix + name in columns}
 
 
 def join(chunks: list[Columns]) -> Columns:

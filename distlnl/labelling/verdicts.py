@@ -12,7 +12,7 @@ VERDICTS = ("keep", "relabel", "review", "drop")
 
 DOUBT = 0.5
 """A label is flagged when its probability of being right is below this."""
-MARGIN = 0.2
+MARGIN = 0.25
 """It is replaced when another class is likelier by more than this."""
 
 
@@ -24,8 +24,11 @@ class Reason(Enum):
     CLEAR = "relabel", "another class is clearly likelier"
     CORRECTED = "relabel", "trusted"
     UNCLEAR = "review", "likely wrong, with no safe replacement"
+    DOUBTED = "review", "the model prefers another class, but the evidence is weak"
+    UNJUDGED = "review", "the labels cannot be predicted from the pictures"
     UNLABELLED = "review", "no label"
     OFF_TOPIC = "drop", "off-topic"
+    LEFT_OUT = "drop", "left out by noise.imbalance"
     UNREADABLE = "drop", "not a readable image"
 
     @property
@@ -39,12 +42,16 @@ class Findings:
 
     belief: Columns
     """Log-probabilities of the true class, compressed by the codec."""
-    relabels: bool | Tensor = True
-    """Whether, or for which rows [n], the belief is sound enough to replace a label."""
+    relabels: bool = True
+    """Whether the belief may replace labels."""
+    unjudged: bool = False
+    """Set if the pictures say nothing of the labels, so that none can be relied on."""
+    doubted: Tensor | None = None
+    """[n] rows to review even where the belief keeps their label."""
     off_topic: Tensor | None = None
     """[n] rows that belong to no class."""
     duplicate_of: Tensor | None = None
-    """[n] the id of the first of a row's copies, which is its own id if it has none."""
+    """[n] the id of one row among each row's copies and itself, the same for all of them."""
     remarks: list[str] = field(default_factory=list)
     """Sentences that the user should read."""
 
@@ -76,8 +83,10 @@ def decide(
     reason = torch.full_like(given, Reason.AGREES.code)
     # Later lines overrule earlier ones.
     for rows, why in [
+        (findings.doubted, Reason.DOUBTED),
         (doubted, Reason.UNCLEAR),
         (doubted & (confidence - p_given > MARGIN) & findings.relabels, Reason.CLEAR),
+        (slice(None) if findings.unjudged else None, Reason.UNJUDGED),
         (given < 0, Reason.UNLABELLED),
         (findings.off_topic, Reason.OFF_TOPIC),
         (vouched, Reason.CORRECTED),
@@ -91,6 +100,8 @@ def decide(
         "label": torch.where(replaced, suggested, given),
         "suggested": suggested.masked_fill(~sound, -1),
         "confidence": confidence.masked_fill(~sound, torch.nan),
-        "p_given": p_given.masked_fill(~sound | (given < 0), torch.nan),
+        "p_given": p_given.masked_fill(
+            ~sound | (given < 0) | (findings.unjudged & ~vouched), torch.nan
+        ),
         "reason": reason,
     }

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from distlnl.collectives import Group
+from distlnl.labelling.noise import Evidence
 from distlnl.labelling.table import Columns, LabelCodec
 from distlnl.labelling.verdicts import Findings
 from distlnl.models.network import Network
@@ -51,18 +51,27 @@ class Workspace(Protocol):
     """Rows on all ranks together."""
     given: Tensor
     """[n] labels to learn from; negative for rows with no label or no image."""
+    class_sizes: Tensor
+    """[C] rows of each of those labels, on all ranks together."""
     pinned: Tensor
     """[n] trusted rows: their label is right, and no stage changes their columns."""
+    weight: Tensor
+    """[n] what each row counts. A column `weight` in the label table takes its place."""
+    held_out: Tensor
+    """[n] rows that stages which hold out do not learn from."""
     rows: Columns
     """The label table. Committed."""
     notes: dict[str, Any]
     """JSON values that all ranks hold alike. Committed."""
 
-    def features(self, split: str = "train") -> Tensor:
+    def features(self) -> Tensor:
         """[n, D] from the encoder as it is now, unaugmented. NaN for rows with no image."""
 
-    def predictions(self) -> Columns:
-        """The network's logits for the unaugmented rows, compressed by the codec."""
+    def evidence(self, rows: Tensor | None = None) -> Evidence:
+        """The network's logits for the unaugmented rows, or for those in a mask [n]."""
+
+    def find_test_copies(self, vectors: Tensor, centre: Tensor, cosine: float) -> None:
+        """Report `val` and `test` pictures that are this close to a train row's direction."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +124,10 @@ class Stage:
     def after_epoch(self, work: Workspace, epoch: int) -> None:
         """Work after epoch `epoch` of this stage, counted from 1."""
 
+    def enough(self, metrics: dict[str, Any]) -> bool:
+        """Whether to end after the epoch with these metrics. The next stage gets what is left."""
+        return False
+
 
 class Method(Settings):
     """A method's fields are its settings, under its name in the config."""
@@ -155,8 +168,3 @@ def stepped(value: float, drops: Sequence[float]) -> Schedule:
 def cosine(value: float, ramp: float = 0.05) -> Schedule:
     """A short linear rise, then half a cosine down to 0."""
     return lambda at: value * min(1, (at + 1e-3) / ramp) * (1 + math.cos(math.pi * at)) / 2
-
-
-def one_hot(labels: Tensor, classes: int) -> Tensor:
-    """float32 [B, C]; all zero for a negative label."""
-    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()

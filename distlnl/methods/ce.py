@@ -1,6 +1,6 @@
 """Plain training: cross-entropy on the given labels. The baseline; it changes no label."""
 
-from distlnl.labelling.noise import weigh
+from distlnl.labelling.probe import careful_belief, probe
 from distlnl.labelling.verdicts import Findings
 from distlnl.methods.base import Method, Recipe, Stage, Workspace, cosine, stepped
 
@@ -14,5 +14,9 @@ class CrossEntropy(Method):
         return [Stage(name="train", epochs=recipe.epochs, lr=lr)]
 
     def conclude(self, work: Workspace) -> Findings:
-        belief = weigh(work.group, work.codec, work.predictions(), work.given)
-        return Findings(belief.rows, relabels=False)
+        evidence = work.evidence()
+        sample = evidence.sample(work.seed)
+        remark = "Plain training corrects no label, and overlooks errors that it has memorised."
+        return Findings(
+            careful_belief(evidence, sample, probe(sample)), relabels=False, remarks=[remark]
+        )

@@ -3,15 +3,17 @@
 A row holds label logits u; d = softmax(u) is its label, and f the network's prediction.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from distlnl.labelling.noise import weigh
-from distlnl.labelling.table import Columns, LabelCodec, join
+from distlnl.labelling.noise import blend, spare_small_classes
+from distlnl.labelling.probe import Probe, careful_belief, probe
+from distlnl.labelling.table import Columns, LabelCodec, one_hot
 from distlnl.labelling.verdicts import Findings
 from distlnl.methods.base import (
     Batch,
@@ -22,7 +24,6 @@ from distlnl.methods.base import (
     Workspace,
     apportion,
     constant,
-    one_hot,
     stepped,
 )
 from distlnl.models.network import Network
@@ -31,6 +32,8 @@ from distlnl.progress import Event
 Form = Literal["code", "paper"]
 
 START_LOGIT = 10.0
+MEMORISING = 0.03
+"""How much better than held-out rows the others must be predicted for the warm-up to end."""
 
 
 def network_loss(logits: Tensor, label_logits: Tensor, beta: float) -> Tensor:
@@ -74,6 +77,19 @@ def default_rate(visits: float) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
+class WarmUp(Stage):
+    """Cross-entropy on the given labels, until the network starts to learn them by heart."""
+
+    ends_early: bool = True
+
+    def enough(self, metrics: dict[str, Any]) -> bool:
+        if not self.ends_early or not metrics["held_out_rows"]:
+            return False
+        lead = metrics["agreement"] - metrics["held_out_agreement"]
+        return bool(lead > MEMORISING + 0.5 / math.sqrt(metrics["held_out_rows"]))
+
+
+@dataclass(frozen=True, kw_only=True)
 class LearnLabels(Stage):
     """The network and the labels learn together."""
 
@@ -88,6 +104,9 @@ class LearnLabels(Stage):
     moves_labels: ClassVar[bool] = True
 
     def begin(self, work: Workspace) -> None:
+        if "probe" not in work.notes["details"]:
+            # The last moment at which the network has not taught itself.
+            work.notes["details"]["probe"] = asdict(probe(work.evidence(work.held_out)))
         if self.alpha * self.codec.classes >= (2 if self.form == "code" else 1):
             text = f"With alpha {self.alpha:g} and {self.codec.classes} classes no label can flip."
             work.report(Event(f"{text} Lower pencil.alpha to correct labels."))
@@ -133,6 +152,8 @@ class Pencil(Method):
     """The compatibility loss of the authors' code, or the one in the paper."""
     proportions: tuple[PositiveInt, PositiveInt, PositiveInt] = (70, 130, 120)
     """How `epochs` is split among warm-up, label learning and fine-tuning."""
+    short_warmup: bool = True
+    """End the warm-up once the network starts to memorise; label learning gets its epochs."""
     learn_lr: PositiveFloat | None = None
     """The network's rate while labels learn. Default: `optim.lr`."""
     finetune_lr: PositiveFloat | None = None
@@ -141,9 +162,7 @@ class Pencil(Method):
     """Points of fine-tuning, from 0 to 1, at which that rate is divided by 10."""
 
     def start(self, work: Workspace) -> Columns:
-        codec, given = work.codec, work.given
-        parts = (given[rows] for rows in codec.chunks(len(given)))
-        return join([codec.compress(START_LOGIT * one_hot(y, codec.classes), y) for y in parts])
+        return work.codec.certain(work.given, START_LOGIT)
 
     def stages(self, recipe: Recipe) -> list[Stage]:
         warmup, learn, finetune = apportion(recipe.epochs, self.proportions)
@@ -154,7 +173,13 @@ class Pencil(Method):
             listed = self.label_lr if isinstance(self.label_lr, tuple) else (self.label_lr,)
             rates = tuple(value / self.reference_batch for value in listed)
         return [
-            Stage(name="warm-up", epochs=warmup, lr=constant(recipe.lr), holds_out=True),
+            WarmUp(
+                name="warm-up",
+                epochs=warmup,
+                lr=constant(recipe.lr),
+                holds_out=True,
+                ends_early=self.short_warmup,
+            ),
             LearnLabels(
                 name="learn labels",
                 epochs=learn,
@@ -176,4 +201,11 @@ class Pencil(Method):
         ]
 
     def conclude(self, work: Workspace) -> Findings:
-        return Findings(weigh(work.group, work.codec, work.predictions(), work.given).rows)
+        """A moved label is only a doubt until the probe shows that the network may be followed."""
+        codec, given = work.codec, work.given
+        found, evidence = Probe(**work.notes["details"]["probe"]), work.evidence()
+        sample = evidence.sample(work.seed)
+        careful = careful_belief(evidence, sample, replace(found, power=probe(sample).power))
+        belief = blend(codec, given, careful, work.rows, found.boldness)
+        belief = spare_small_classes(codec, given, belief, work.class_sizes.float())
+        return Findings(belief, doubted=codec.best(work.rows) != given, remarks=found.remarks())

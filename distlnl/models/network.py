@@ -24,10 +24,10 @@ class Head(nn.Linear):
 
     def standardise(self, group: Group, features: Tensor) -> None:
         """Centre on the mean of all ranks' features [n, D], and scale to unit variance overall."""
-        parts = features.split(65536)
-        count = group.sum(torch.tensor(len(features)))
-        mean = group.sum(torch.stack([p.double().sum(0) for p in parts]).sum(0)) / count
-        spread = group.sum(torch.stack([(p - mean).square().mean(1).sum() for p in parts]).sum())
+        parts = features.split(16384)
+        count = group.sum((~features[:, 0].isnan()).sum())
+        mean = group.sum(torch.stack([p.double().nansum(0) for p in parts]).sum(0)) / count
+        spread = group.sum(torch.stack([(p - mean).square().mean(1).nansum() for p in parts]).sum())
         self.centre.copy_(mean)
         self.scale.copy_((spread / count).sqrt().clamp(min=1e-6))
 

@@ -9,7 +9,7 @@ from distlnl.engine.commit import DamagedCommitError, manifests, read_file, read
 from distlnl.engine.result import Result, read_result
 from distlnl.engine.run import Run
 from distlnl.errors import DistlnlError
-from distlnl.results.tables import label_parts
+from distlnl.results.labels import label_parts
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
-"""Tables for people: the label table of a run, and CSV or Parquet files."""
+"""Tables for people, as CSV or Parquet files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 
 import pyarrow as pa
@@ -8,25 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from distlnl.engine.result import read_result
-from distlnl.engine.run import Run
-from distlnl.errors import ConfigError, RunError
-from distlnl.storage import Location, PathLike, read_parquet
-
-
-def label_parts(run: Run) -> Iterator[pa.Table]:
-    """The label table in source order, a part at a time."""
-    missing = read_result(run).rows
-    for place in run.labels.children():
-        if place.name.startswith("part-"):
-            part = read_parquet(place).drop_columns("row")
-            missing -= len(part)
-            yield part
-    if missing:
-        raise RunError(
-            f"{run.labels} lacks {missing:,} rows. Delete {run.result} and run `distlnl train` "
-            "again, which writes them from the last commit."
-        )
+from distlnl.errors import ConfigError
+from distlnl.storage import Location, PathLike
 
 
 def table_file(out: PathLike) -> Location:

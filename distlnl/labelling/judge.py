@@ -1,0 +1,146 @@
+"""Judging each label by other rows only: its neighbours, and a head that never saw it.
+
+A head trained on the given labels yields a careful belief. Letting heads and neighbours learn from
+that belief in turns yields a bold one. A probe of the labels decides how far to go between them.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from distlnl.data import chance
+from distlnl.labelling.case import Case
+from distlnl.labelling.linear import Heads
+from distlnl.labelling.noise import Evidence, blend, spare_small_classes
+from distlnl.labelling.probe import Probe, careful_belief, probe
+from distlnl.labelling.table import Columns, join
+from distlnl.labelling.topic import off_topic
+from distlnl.neighbors.duplicates import copy_cosine, group_copies
+from distlnl.neighbors.exact import Neighbours
+from distlnl.neighbors.search import SearchRecord, self_join
+from distlnl.neighbors.vote import mean_of_neighbours, votes
+
+NEIGHBOURS = 20
+VOTE_TEMPERATURE = 0.07
+SMOOTHING = 0.5
+"""How much of its neighbours' mean is added to the vector that the heads see of a row."""
+FOLDS = 6
+PENALTY = 0.15
+ROUNDS = 3
+START_POWER = 5.0
+TARGET_POWER = 3.0
+CORE_POWER = 3.0
+"""Rows teach in proportion to this power of their confidence: people err most near boundaries."""
+HEAD_SHARE = 0.7
+SHARPENING = 1.2
+_BALLOT = 3
+_CLEAR_GAIN = 0.04
+"""In log-likelihood a row: what structured noise must explain beyond plain confusion."""
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    belief: Columns
+    """ln q, the probabilities of each row's true class."""
+    off_topic: Tensor
+    first_copy: Tensor
+    """[n] the lowest id among each row's copies and itself."""
+    weight: Tensor
+    """[n] what each row should count: copies share one vote; unlabelled and off-topic have none."""
+    copy_cosine: float
+    probe: Probe
+    search: SearchRecord
+
+
+def judge(case: Case) -> Judgement:
+    """Collective."""
+    group, codec, given = case.group, case.codec, case.given
+    found, search = self_join(group, case.vectors, case.total, NEIGHBOURS, seed=case.seed)
+    cosine = copy_cosine(group, found)
+    first, copies = group_copies(group, found, cosine, case.total)
+    case = replace(case, weight=case.weight * (given >= 0) / copies)
+    panel = _Panel(case, found, first)
+
+    panel.heads.fit(codec.certain(given), 15)
+    plain = panel.head_evidence()
+    result = probe(plain.sample(case.seed))
+    belief = careful_belief(plain, plain.sample(case.seed), result)
+    away = torch.zeros_like(case.pinned)
+    if result.informative:
+        bold, noise = panel.deliberate(plain)
+        away = off_topic(case, found, panel.say, bold.information(noise, case.class_sizes))
+        if result.boldness < 1:
+            # To a plain head, labels that slip from one class into another look like classes that
+            # overlap. A head that learns through the noise matrix can tell the two apart.
+            panel.heads.fit_through(noise, given, 12)
+            second = probe(panel.head_evidence().sample(case.seed))
+            if second.likelihood > result.likelihood + _CLEAR_GAIN * result.rows:
+                result = second
+        belief = blend(codec, given, belief, bold.belief(noise), result.boldness)
+    return Judgement(
+        panel.settled(belief), away, first, case.weight * ~away, cosine, result, search
+    )
+
+
+class _Panel:
+    """The two witnesses. Copies share a fold and are not each other's neighbours."""
+
+    def __init__(self, case: Case, found: Neighbours, first: Tensor) -> None:
+        self._case, self._found, group = case, found, case.group
+        others = found.ids.flatten().clamp(min=0).long()
+        counts = group.fetch(case.weight, others, case.total).view_as(found.cosines)
+        counts *= group.fetch(first, others, case.total).view_as(found.ids) != first[:, None]
+        self.say = (found.cosines / VOTE_TEMPERATURE + counts.log()).softmax(1).nan_to_num_()
+        """[n, k] each neighbour's share of the vote."""
+        smooth = torch.empty_like(case.vectors)
+        for rows, mean in mean_of_neighbours(group, found.ids, self.say, case.vectors, case.total):
+            smooth[rows] = functional.normalize(case.vectors[rows] + SMOOTHING * mean)
+        folds = chance.integers(case.seed, "folds", first) % FOLDS
+        self.heads = Heads(replace(case, vectors=smooth), PENALTY, folds)
+
+    def head_evidence(self) -> Evidence:
+        chunks = self._case.codec.chunks(len(self.say))
+        return self._evidence((rows, self.heads.logits(rows)) for rows in chunks)
+
+    def _evidence(self, logits: Iterable[tuple[slice, Tensor]]) -> Evidence:
+        case = self._case
+        rows = join([case.codec.compress(part, case.given[rows]) for rows, part in logits])
+        return Evidence(case.group, case.codec, rows, case.given, case.weight * ~case.pinned)
+
+    def settled(self, belief: Columns) -> Columns:
+        """A belief that respects small classes and trusted rows."""
+        case = self._case
+        belief = spare_small_classes(case.codec, case.given, belief, case.class_sizes)
+        for name, column in case.codec.certain(case.given[case.pinned]).items():
+            belief[name][case.pinned] = column
+        return belief
+
+    def deliberate(self, evidence: Evidence) -> tuple[Evidence, Tensor]:
+        """The bold evidence, and the noise matrix that goes with it."""
+        case, codec = self._case, self._case.codec
+        # Noise evens out a long tail, so there the first sharpening is left to favour the large
+        # classes. Between classes of about one size, differences are more likely the noise's doing.
+        evidence = evidence.sharpened(START_POWER, evidence.prior() ** (1 - case.inequality(5)))
+        noise = evidence.sample(case.seed).fit_noise()[0]
+        for _ in range(ROUNDS):
+            belief = self.settled(evidence.belief(noise))
+            prior = replace(evidence, rows=belief, weight=case.weight).prior()
+            targets = codec.map(lambda logits: TARGET_POWER * logits, case.given, belief)
+            self.heads.fit(targets, 8, emphasis=codec.candidates(belief)[0].amax(1) ** CORE_POWER)
+            evidence = self._evidence(self._testimony(targets, prior)).sharpened(SHARPENING, prior)
+            noise = evidence.sample(case.seed).fit_noise()[0]
+        return evidence, noise
+
+    def _testimony(self, targets: Columns, prior: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        case = self._case
+        p, candidates, _ = case.codec.candidates(targets)
+        shares, places = p.topk(min(_BALLOT, p.shape[1]))
+        ballots = candidates.gather(1, places).int(), shares
+        for rows, vote in votes(
+            case.group, self._found.ids, self.say, *ballots, case.total, case.codec.classes
+        ):
+            heard = (vote + 0.02 * prior).log()
+            yield rows, torch.lerp(heard, self.heads.logits(rows).log_softmax(1), HEAD_SHARE)

@@ -1,0 +1,72 @@
+"""The self-join: every row's nearest other rows, by cosine. Neighbour lists stay on their rank."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from distlnl.collectives import Group
+from distlnl.data import chance
+from distlnl.neighbors.cells import Cells, join_cells, make_cells
+from distlnl.neighbors.exact import Neighbours, nearest, usable
+from distlnl.neighbors.kernel import kernel_name
+
+EXACT_ROWS = 50_000
+RECALL = 0.95
+_SAMPLE = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class SearchRecord:
+    kernel: str
+    exact: bool
+    recall: float
+    """The share of true neighbours found, measured on a sample of rows."""
+
+
+def self_join(
+    group: Group,
+    vectors: Tensor,
+    total: int,
+    k: int,
+    *,
+    seed: int = 0,
+    recall: float = RECALL,
+    exact_rows: int = EXACT_ROWS,
+) -> tuple[Neighbours, SearchRecord]:
+    """Search a column of unit vectors [n, D] on the CPU. NaN rows take no part. Collective.
+
+    A large set is searched just widely enough to reach `recall` on one sample of rows, and the
+    recall is then measured on another.
+    """
+    home, kernel = group.home(total), kernel_name(group.device, k + 1)
+    ids = torch.arange(home.start, home.stop)
+
+    def exactly(rows: Tensor | slice) -> Neighbours:
+        return nearest(group, vectors[rows], vectors, total, k + 1).without(ids[rows])
+
+    if group.sum(usable(vectors).sum()) <= exact_rows:
+        return exactly(slice(None)), SearchRecord(kernel, True, 1.0)
+    cells = make_cells(group, vectors, total, seed)
+    drawn = chance.uniform(seed, "recall", ids) * total / _SAMPLE
+    sample = (usable(vectors) & (drawn < 2)).nonzero()[:, 0]
+    truth, tuning = exactly(sample), drawn[sample] < 1
+    budget = _budget(group, cells, sample[tuning], truth.ids[tuning], total, recall)
+    found = join_cells(group, vectors, total, cells, k, max(budget, 2 * k))
+    # By cosine and not by id, as any of several copies is as good a neighbour as another.
+    hits = found.cosines[sample[~tuning]] >= truth.cosines[~tuning, -1:] - 1e-6
+    hit, wanted = group.sum(torch.tensor([hits.sum(), hits.numel()])).tolist()
+    return found, SearchRecord(kernel, False, hit / max(wanted, 1))
+
+
+def _budget(
+    group: Group, cells: Cells, rows: Tensor, truth: Tensor, total: int, recall: float
+) -> int:
+    """How many rows a cell must be matched against to find that share of these true neighbours."""
+    own = cells.of_row[rows]
+    theirs = group.fetch(cells.of_row, truth.flatten().clamp(min=0).long(), total).view_as(truth)
+    reach = cells.reach(own)
+    needed = torch.full((len(rows), len(cells.sizes)), total).scatter_(1, cells.nearby[own], reach)
+    needed = group.gather(needed.gather(1, theirs.clamp(min=0))[truth >= 0]).sort().values
+    widest = int(cells.sizes[cells.nearby].sum(1).max())
+    return min(int(needed[int(recall * (len(needed) - 1))]) + 1, widest)
