@@ -30,8 +30,8 @@ def _show(result: Any, as_json: bool) -> None:
 
 
 def _show_written(out: str, counts: Counter[str], as_json: bool) -> None:
-    parts = ", ".join(f"{count:,} {name}" for name, count in counts.most_common(8))
-    text = f"Wrote {counts.total():,} rows to {out}: {parts}{', ...' if len(counts) > 8 else '.'}"
+    parts = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+    text = f"Wrote {counts.total():,} rows to {out}: {parts}."
     print(json.dumps({"out": out, "rows": counts.total(), "counts": counts}) if as_json else text)
 
 
@@ -57,6 +57,19 @@ def pack(
         str | None, typer.Option(metavar="NAME", help="Default: the source's own, or train.")
     ] = None,
     copy: Annotated[bool, typer.Option("--copy", help="Reshuffle tars into new shards.")] = False,
+    task: Annotated[
+        str, typer.Option(metavar="KIND", help="class, numeric, grid, multilabel or pixel.")
+    ] = "class",
+    second_column: Annotated[
+        str | None, typer.Option(metavar="C", help="Sigma, yaw or the difficult classes.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read and check the images of tars.")
+    ] = False,
+    subset: Annotated[str | None, typer.Option(metavar="mini", help="Take mini-WebVision.")] = None,
+    max_unusable: Annotated[
+        float, typer.Option(metavar="SHARE", help="Stop if more images than this are bad.")
+    ] = 0.2,
     as_json: Json = False,
 ) -> None:
     """Pack images into indexed WebDataset shards."""
@@ -68,6 +81,11 @@ def pack(
         file_column=file_column,
         split=split,
         copy=copy,
+        second_column=second_column,
+        task=task,
+        verify=verify,
+        subset=subset,
+        max_unusable=max_unusable,
         progress=True,
     )
     _show(summary, as_json)
@@ -134,8 +152,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Classify images."""
-    found = distlnl.predict(run, images, out, split=split, progress=True)["label"]
-    _show_written(out, Counter(found.fill_null("unreadable").to_pylist()), as_json)
+    table = distlnl.predict(run, images, out, split=split, progress=True)
+    read = table.column(1).is_valid().to_pylist()
+    _show_written(out, Counter("predicted" if each else "unreadable" for each in read), as_json)
 
 
 @app.command("eval")

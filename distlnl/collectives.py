@@ -53,10 +53,20 @@ class Group:
         return low + (high - low) * float((below < share * below[-1]).sum() + 0.5) / bins
 
     def gather(self, values: Tensor) -> Tensor:
-        """All ranks' tensors joined along the first dimension, whose lengths may differ."""
+        """All ranks' tensors joined along the first dimension, whose lengths may differ.
+
+        Gradients flow back to the rank that a row came from.
+        """
         if self.size == 1:
             return values
+        if values.requires_grad:
+            return _Gather.apply(values, self)
         return self._swap(torch.cat([values] * self.size), [len(values)] * self.size)[0]
+
+    def place_of(self, rows: int) -> slice:
+        """Where this rank's so many rows lie in what `gather` returns."""
+        start = int(self.gather(torch.tensor([rows]))[: self.rank].sum())
+        return slice(start, start + rows)
 
     def collect(self, value: T) -> list[T]:
         """Every rank's small Python value, in rank order."""
@@ -146,6 +156,17 @@ class Group:
             [count * width for count in counts],
         )
         return result.to(rows.device), received
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, group: Group) -> Tensor:
+        context.group, context.mine = group, group.place_of(len(values))
+        return group.gather(values.detach())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return context.group.sum(gradients[0])[context.mine], None
 
 
 def _as_bytes(values: Tensor) -> Tensor:

@@ -15,8 +15,10 @@ from distlnl.methods import METHODS
 from distlnl.methods.base import Method
 from distlnl.models.backbones import BUILT_IN
 from distlnl.models.catalog import DEFAULT_ENCODER, ModelSettings, preprocessing
+from distlnl.neighbors.search import KnnSettings
 from distlnl.settings import Settings, nearest
 from distlnl.storage import Location, PathLike
+from distlnl.tasks.base import TaskSettings
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -35,12 +37,12 @@ class OptimSettings(Settings):
     encoder_factor: PositiveFloat | None = None
     """The encoder's rate as a share of `lr`. Default: 1, but for a pretrained encoder under AdamW
     0.3 if it has BatchNorm and 0.02 if not."""
-    weight_decay: float | None = Field(None, ge=0)
+    weight_decay: float | None = Field(default=None, ge=0)
     """Default: 0.05 for AdamW and 0.0001 for SGD."""
 
 
 class CommitSettings(Settings):
-    every_seconds: float | None = Field(None, ge=0, le=600)
+    every_seconds: float | None = Field(default=None, ge=0, le=600)
     """The time between commits. Default: from 10 to 600, so that they take 1% of the run."""
 
 
@@ -49,7 +51,7 @@ class Config(Settings):
 
     method: str = "auto"
     """How to learn."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """All randomness derives from it."""
     epochs: PositiveInt | None = None
     """In all. Stages keep their proportions and at least one epoch each. Default: the method's."""
@@ -65,6 +67,8 @@ class Config(Settings):
     model: ModelSettings = ModelSettings()
     data: DataSettings = DataSettings()
     noise: NoiseSettings = NoiseSettings()
+    task: TaskSettings = TaskSettings()
+    knn: KnnSettings = KnnSettings()
     optim: OptimSettings = OptimSettings()
     commit: CommitSettings = CommitSettings()
 
@@ -197,6 +201,8 @@ def _read(
 def resolve(config: Config, train: Split, *, gpu: bool) -> Config:
     """Fill in the defaults that depend on the data, the model and the hardware."""
     config.noise.targets(train.classes)
+    if train.task != "class":
+        config = _for_task(config, train.task)
     model, side = config.model, train.parts[0].longest_side
     if model.pretrained and model.name in BUILT_IN:
         raise ConfigError(f"{model.name} has no pretrained weights. Set model.pretrained=false.")
@@ -217,6 +223,22 @@ def resolve(config: Config, train: Split, *, gpu: bool) -> Config:
     }
     chosen = config.flat()
     return config.replace({key: value for key, value in defaults.items() if chosen[key] is None})
+
+
+def _for_task(config: Config, task: str) -> Config:
+    """DLDL is the one method for the other tasks, and so their default."""
+    if (
+        config.method not in ("auto", "dldl")
+        or config.noise.active
+        or config.data.sampling != "all"
+    ):
+        raise ConfigError(
+            f"A {task} dataset trains by method=dldl (dldl.sigma=0 for one-hot targets), without "
+            "noise.* or data.sampling."
+        )
+    if task == "pixel" and config.model.frozen:
+        raise ConfigError("A pixel dataset needs model.frozen=false.")
+    return config.replace({"method": "dldl"} | ({"model.frozen": False} if task == "pixel" else {}))
 
 
 _ROWS_FOR_BATCH = {256: 500_000, 128: 10_000, 64: 2_000, 32: 500, 16: 0}

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def _serve(
             line.send(run_job(jobs.get(), line.send, stop, private))
         except (DistlnlError, StoppedError, OSError) as error:
             line.send(error)
+        except Exception as error:
+            traceback.print_exc()
+            line.send(RuntimeError(f"Ray's driver failed with {error!r}. See the run's ray.log."))
 
 
 def main(line: Connection) -> None:
@@ -38,10 +42,6 @@ def main(line: Connection) -> None:
         else:
             connect.start_private(workers.most, scratch)
         line.send(connect.fit(workers, device))
-        threading.excepthook = lambda fault: (
-            threading.__excepthook__(fault),
-            line.send(_crash(fault.exc_value)),
-        )
         private = None if address else scratch
         threading.Thread(target=_serve, args=(line, jobs, stop, private), daemon=True).start()
         while True:
@@ -55,10 +55,6 @@ def main(line: Connection) -> None:
         if ray := sys.modules.get("ray"):
             ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _crash(error: BaseException | None) -> RuntimeError:
-    return RuntimeError(f"Ray's driver failed with {error!r}. See ray.log in the run's folder.")
 
 
 if __name__ == "__main__":

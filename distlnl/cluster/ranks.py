@@ -46,7 +46,7 @@ class InProcess:
         stop = threading.Event()
         group = Group(device=torch.device("cuda", 0) if self.gpu else torch.device("cpu"))
         with _gentle_signals(stop.set, self.report):
-            return function(group, Link(self.report, stop.is_set, cpu_count()), *arguments)
+            return function(group, Link(self.report, stop.is_set, threads=cpu_count()), *arguments)
 
 
 class OnRay:

@@ -75,7 +75,7 @@ def _work(setup: dict[str, Any]) -> Any:
         rank, size, ray.train.torch.get_device() if job.shape.gpu else torch.device("cpu")
     )
     report = mailbox.post.remote if rank == 0 else silent
-    link = Link(report, lambda: ray.get(mailbox.stopping.remote()), job.shape.cpus)
+    link = Link(report, lambda: ray.get(mailbox.stopping.remote()), threads=job.shape.cpus)
     function, arguments = pickle.loads(job.payload)
     try:
         result = function(group, link, *arguments)
@@ -88,7 +88,8 @@ def _work(setup: dict[str, Any]) -> Any:
 
 def _fit(job: Job, mailbox: Any, private: Path | None) -> Any:
     name, shape = f"job-{uuid.uuid4().hex[:12]}", job.shape
-    trainer = TorchTrainer(
+    workers: Any = shape.most if shape.least == shape.most else (shape.least, shape.most)
+    trainer: Any = TorchTrainer(
         _work,
         train_loop_config={
             "job": job,
@@ -99,7 +100,7 @@ def _fit(job: Job, mailbox: Any, private: Path | None) -> Any:
             timeout_s=int(_TIMEOUT.total_seconds())
         ),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=shape.most if shape.least == shape.most else (shape.least, shape.most),
+            num_workers=workers,
             use_gpu=shape.gpu,
             resources_per_worker={"CPU": shape.cpus},
         ),

@@ -21,8 +21,13 @@ def pack(
     labels: PathLike | None = None,
     label_column: str = "label",
     file_column: str = "file",
+    second_column: str | None = None,
+    task: str = "class",
     split: str | None = None,
     copy: bool = False,
+    verify: bool = False,
+    subset: str | None = None,
+    max_unusable: float = 0.2,
     progress: bool = False,
 ) -> DatasetSummary:
     """Pack a source into a dataset, or add it to one. Repeat the call to resume."""
@@ -35,6 +40,11 @@ def pack(
             file_column=file_column,
             split=split,
             copy=copy,
+            second_column=second_column,
+            task=task,
+            verify=verify,
+            subset=subset,
+            max_unusable=max_unusable,
             report=report,
         )
     return summarise(packed)

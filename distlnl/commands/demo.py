@@ -82,6 +82,6 @@ def demo(out: PathLike = "distlnl-demo", *, progress: bool = False) -> Demo:
         ours.run,
         right("given"),
         right("label"),
-        ours.scores["test"].accuracy,
-        plain.scores["test"].accuracy,
+        ours.scores["test"].headline[1],
+        plain.scores["test"].headline[1],
     )

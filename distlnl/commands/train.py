@@ -44,21 +44,12 @@ def train(
         else:
             with start_ranks(wanted, settings.device, run.root, report) as ranks:
                 dataset = start.open_data(data, run, report)
-                chosen = start.begin(run, dataset, settings, trusted, gpu=ranks.gpu).config
-                rows, layers = (
-                    len(dataset.split("train")),
-                    "frozen" if chosen.model.frozen else "all layers",
-                )
-                report(
-                    Event(
-                        f"{chosen.method} on {rows:,} rows of {len(dataset.manifest.classes):,} classes, "
-                        f"with {chosen.model.name} ({layers}) at {chosen.data.image_size} px, on {ranks}."
-                    )
-                )
+                record = start.begin(run, dataset, settings, trusted, gpu=ranks.gpu)
+                report(Event(f"{record.describe()}, on {ranks}."))
                 run.truth.remove()
                 if truth is not None:
                     run.truth.write(parquet_bytes(match(truth, dataset.split("train"))))
                 ranks.run(train_rank, run, attempt)
-        if not (run.root / "labels.csv").exists():
+        if read_result(run).verdicts and not (run.root / "labels.csv").exists():
             write_table(label_parts(run), run.root / "labels.csv")
     return read_result(run)

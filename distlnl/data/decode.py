@@ -51,6 +51,21 @@ def decode(data: bytes | memoryview, shortest: float | None = None) -> np.ndarra
     return _upright(decoded[0], _jpeg_orientation(data))
 
 
+def decode_mask(data: bytes | memoryview) -> np.ndarray:
+    """The class numbers [H, W] of a PNG: its grey values, or its palette's indices."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise BadImage(_TOO_LARGE)
+            if image.mode not in ("P", "L", "1"):
+                raise BadImage(
+                    "the mask holds colours, not class numbers in 8-bit grey or a palette"
+                )
+            return np.asarray(image).astype(np.uint8)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise BadImage("the mask is not a whole PNG file") from None
+
+
 def check(data: bytes | memoryview) -> int:
     """The longer side of an image that `decode` accepts. Reads all of it, as cheaply as it can."""
     data = memoryview(data).cast("B")

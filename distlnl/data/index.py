@@ -14,6 +14,7 @@ FORMAT = 1
 MANIFEST = "dataset.json"
 
 NO_LABEL = -1
+TASKS = ("class", "numeric", "grid", "multilabel", "pixel")
 
 SCHEMA = pa.schema(
     [
@@ -32,6 +33,10 @@ SCHEMA = pa.schema(
         ("checksum", pa.int64()),
         # Why the row has no image; its size is then 0. Null for a sound row.
         ("problem", pa.string()),
+        # For tasks other than `class`, where `label` only says whether there is an annotation:
+        # [value, sigma], [pitch, yaw], class ids from 1 (negative if difficult), or a mask's
+        # [offset, size, checksum] in the same shard.
+        ("target", pa.list_(pa.float64())),
     ]
 )
 
@@ -73,6 +78,7 @@ class Part(_Record):
 
 class Manifest(_Record):
     format: int = FORMAT
+    task: str = "class"
     classes: tuple[str, ...]
     """Later parts may append classes; an id never changes."""
     parts: tuple[Part, ...]
@@ -85,6 +91,7 @@ class Split:
     root: Location
     classes: tuple[str, ...]
     parts: tuple[Part, ...]
+    task: str = "class"
 
     def __len__(self) -> int:
         return sum(part.rows for part in self.parts)
@@ -180,7 +187,7 @@ class Dataset:
                 f"{self.root} has no split {name!r}, only {', '.join(self.splits)}. Name one of "
                 f"those, or add it with `distlnl pack SOURCE {self.root} --split {name}`."
             )
-        return Split(self.root, self.manifest.classes, parts)
+        return Split(self.root, self.manifest.classes, parts, self.manifest.task)
 
 
 def digest(pieces: Iterable[str | bytes]) -> str:

@@ -35,11 +35,11 @@ class NoiseSettings(Settings):
     kind: Literal["symmetric", "exclusive", "cifar10", "cifar100", "map", "instance"] = "symmetric"
     """Redraw from all classes, or from the other ones; the asymmetric noise of CIFAR-10 or
     CIFAR-100; follow `noise.map`; or let the pixels decide (Xia et al., 2020)."""
-    rate: float = Field(0, ge=0, le=1)
+    rate: float = Field(default=0, ge=0, le=1)
     """The probability with which a train label is spoilt. The dataset's labels count as true."""
     map: dict[str, str] | None = None
     """For `map`: from a class's name to the one that it is mistaken for."""
-    imbalance: float = Field(1, ge=1)
+    imbalance: float = Field(default=1, ge=1)
     """First thin the classes, in their order, until the first is this many times the last."""
 
     @model_validator(mode="after")

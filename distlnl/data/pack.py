@@ -9,7 +9,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distlnl.data.index import MANIFEST, Dataset, Manifest, Part, digest
+from distlnl.data import targets
+from distlnl.data.index import MANIFEST, TASKS, Dataset, Manifest, Part, digest
 from distlnl.data.parts import MapTasks, PartPlan, write_part
 from distlnl.data.shards import Receipt, ShardTask
 from distlnl.data.sources import read_source
@@ -31,6 +32,8 @@ def pack(
     labels: PathLike | None = None,
     label_column: str = "label",
     file_column: str = "file",
+    second_column: str | None = None,
+    task: str = "class",
     split: str | None = None,
     copy: bool = False,
     verify: bool = False,
@@ -43,6 +46,8 @@ def pack(
 
     Args:
         labels: A label file. Only the files that it lists are taken.
+        second_column: A number's standard deviation, a grid's yaw, or the difficult classes.
+        task: What the labels are: class, numeric, grid, multilabel or pixel.
         split: The split to fill. By default the source's own splits, or else "train". Of a source
             with several splits, it picks one.
         copy: Shuffle tars into new shards instead of indexing them where they lie.
@@ -58,11 +63,17 @@ def pack(
         raise DataError(f"{root} is a file. Name a folder for the dataset.")
     if not 0 <= max_unusable <= 1:
         raise DataError(f"--max-unusable is {max_unusable}. Give a share from 0 to 1.")
+    if task not in TASKS:
+        raise DataError(f"There is no task {task!r}. Choose from {', '.join(TASKS)}.")
+    if second_column and task in ("class", "pixel"):
+        raise DataError(f"--second-column has no meaning for the task {task}. Give another --task.")
     request = Request(
         scratch=root / _SCRATCH,
         labels=None if labels is None else Location.of(labels),
         label_column=label_column,
         file_column=file_column,
+        second_column=second_column,
+        task=task,
         split=split,
         subset=subset,
         report=report,
@@ -75,13 +86,19 @@ def pack(
             return Dataset(root, before)
 
         listing = read_source(tree, request)
-        in_place = listing.in_tars and not copy
+        if listing.task == "class" and task != "class":
+            listing = targets.annotate(listing, tree, request)
+        if before.parts and before.task != listing.task:
+            raise DataError(f"{root} is a dataset for --task {before.task}. Pack with that task.")
+        in_place = listing.in_tars and not copy and listing.task != "pixel"
         manner = ("verified" if verify else "indexed") if in_place else "copied"
         new = _new_splits(_chosen(listing, split, tree), manner, Dataset(root, before), tree)
         for name, (samples, _) in new.items():
             _check_labelled(name, samples, tree)
             _check_usable(((s.key, s.problem) for s in samples), len(samples), max_unusable, tree)
-        classes = _with_new_classes(before.classes, (samples for samples, _ in new.values()))
+        classes = _classes(
+            before.classes, listing, [s for samples, _ in new.values() for s in samples]
+        )
 
         remote = not (tree.root.is_local and root.is_local)
         map_tasks = map_tasks or partial(_in_threads, min(cpu_count(), 8) * (8 if remote else 1))
@@ -93,6 +110,7 @@ def pack(
                 listing_digest=listing_digest,
                 first_row=sum(part.rows for part in before.parts if part.split == name),
                 class_ids={label: number for number, label in enumerate(classes)},
+                task=listing.task,
                 in_place=in_place,
                 verify=verify,
             )
@@ -106,7 +124,9 @@ def pack(
 
         if _manifest(root) != before:
             raise DataError(f"Another pack changed {root} meanwhile. Run this one again.")
-        packed = Dataset(root, Manifest(classes=classes, parts=(*before.parts, *parts)))
+        packed = Dataset(
+            root, Manifest(task=listing.task, classes=classes, parts=(*before.parts, *parts))
+        )
         (root / MANIFEST).write_json(packed.manifest.model_dump())
         request.scratch.remove()
     except OSError as error:
@@ -131,7 +151,15 @@ def _source_digest(tree: Tree, request: Request, flags: tuple[bool, ...]) -> str
     if request.labels is not None and request.labels.size() is None:
         raise DataError(f"The label file {request.labels} does not exist. Check the path.")
     labels = request.labels and (request.labels, request.labels.stat())
-    options = (request.label_column, request.file_column, request.subset, request.split, flags)
+    options = (
+        request.label_column,
+        request.file_column,
+        request.subset,
+        request.split,
+        flags,
+        request.task,
+        request.second_column,
+    )
     return digest([ascii((tree.root, labels, options)), tree.digest()])
 
 
@@ -196,9 +224,11 @@ def _check_usable(
         )
 
 
-def _with_new_classes(known: tuple[str, ...], splits: Iterable[list[Sample]]) -> tuple[str, ...]:
-    labels = {sample.label for samples in splits for sample in samples}
-    names = sorted(label for label in labels.difference(known) if label is not None)
+def _classes(known: tuple[str, ...], listing: Listing, samples: list[Sample]) -> tuple[str, ...]:
+    if listing.task == "pixel":
+        return targets.mask_classes(samples, known or listing.classes)
+    mentioned = targets.class_names(listing.task, samples).union(listing.classes or ())
+    names = sorted(mentioned.difference(known))
     if all(name.isdecimal() for name in names):
         names.sort(key=int)
     return (*known, *names)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from distlnl.data import shards
 from distlnl.data.index import NO_LABEL, SCHEMA, Part, Shard, digest
 from distlnl.data.shards import Receipt, ShardTask
 from distlnl.data.sources.listing import Sample
+from distlnl.data.targets import target_of
 from distlnl.progress import Meter, Report, silent
 from distlnl.storage import Location, parquet_bytes
 
@@ -28,6 +30,7 @@ class PartPlan:
     listing_digest: str
     first_row: int
     class_ids: dict[str, int]
+    task: str
     in_place: bool
     verify: bool
     """Whether to read images that stay in place. Copied ones are always checked."""
@@ -39,7 +42,12 @@ def write_part(
     """Write the shards and the index. The part exists once a manifest lists it."""
     order = _storage_order(plan)
     samples = [plan.samples[position] for position in order.tolist()]
-    ids = [NO_LABEL if s.label is None else plan.class_ids[s.label] for s in samples]
+    targets: list[Any] = [None] * len(samples)
+    if plan.task == "class":
+        ids = [NO_LABEL if s.label is None else plan.class_ids[s.label] for s in samples]
+    else:
+        targets = [target_of(plan.task, sample, plan.class_ids) for sample in samples]
+        ids = [NO_LABEL if target is None else 0 for target in targets]
     # The name covers all that a shard's bytes depend on, so a receipt is never a stale one.
     limits = f"{plan.first_row} {plan.in_place} {SHARD_BYTES} {SHARD_SAMPLES}"
     folder = f"{plan.split}-{digest([plan.listing_digest, limits, *plan.class_ids])[:12]}"
@@ -73,6 +81,8 @@ def write_part(
         name: [value for receipt in receipts for value in getattr(receipt, name)]
         for name in ("offset", "size", "checksum", "problem", "longer_sides")
     }
+    if plan.task == "pixel":
+        targets = [mask for receipt in receipts for mask in receipt.masks]
     sides = columns.pop("longer_sides")
     index = pa.table(
         {
@@ -82,6 +92,7 @@ def write_part(
             "label": ids,
             "shard": shard_of_row,
             **columns,
+            "target": targets,
         },
         schema=SCHEMA,
     )
@@ -99,7 +110,11 @@ def write_part(
         longest_side=int(np.median(sides)) if sides else None,
         images_digest=digest([*content, digest(places)]),
         labels_digest=digest(
-            [digest(text for s in samples for text in (s.key, s.label or "")), order.tobytes()]
+            [
+                digest(text for s in samples for text in (s.key, s.label or "")),
+                order.tobytes(),
+                *(() if plan.task == "class" else [repr(targets)]),
+            ]
         ),
         listing_digest=plan.listing_digest,
     )

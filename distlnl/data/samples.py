@@ -1,9 +1,11 @@
 """One rank's home rows of a split."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -12,6 +14,15 @@ from distlnl.data.index import Split
 from distlnl.data.stream import EXTENT, Pictures, Stream, Window
 
 _WINDOW_BYTES = 8 << 20
+_COLUMNS = ("given", "extents", "sound", "resident", "annotations")
+
+
+def padded(lists: pa.ChunkedArray, width: int) -> Tensor:
+    """float64 [n, width] from lists of numbers, with NaN where a list is short or null."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    result = np.full((len(lengths), width), np.nan)
+    result[np.arange(width) < lengths[:, None]] = pc.list_flatten(lists).to_numpy()
+    return torch.from_numpy(result)
 
 
 @dataclass(slots=True)
@@ -27,6 +38,9 @@ class Samples:
     resident: Tensor | None = None
     """What the network is fed, where it is kept in memory: features [n, D] or small pictures."""
 
+    annotations: Tensor | None = None
+    """[n, k] the index's `target` column, padded with NaN, for tasks other than `class`."""
+
     @classmethod
     def load(cls, split: Split, group: Group) -> "Samples":
         split.check_shards(group.home(len(split.shards())))
@@ -35,7 +49,23 @@ class Samples:
         values = torch.from_numpy(
             np.stack([c.to_numpy() for c in table.columns], 1, dtype=np.int64)
         )
-        return cls(split, home, values[:, 0].clone(), values[:, 1:].clone(), values[:, 3] > 0)
+        samples = cls(split, home, values[:, 0].clone(), values[:, 1:].clone(), values[:, 3] > 0)
+        if split.task != "class":
+            lists = split.read(["target"], home)["target"]
+            longest = torch.tensor(pc.max(pc.list_value_length(lists)).as_py() or 1)
+            samples.annotations = padded(
+                lists, max(int(group.max(longest)), 3 if split.task == "pixel" else 2)
+            )
+        return samples
+
+    @property
+    def target(self) -> Tensor:
+        return self.given if self.annotations is None else self.annotations
+
+    @property
+    def mask_extents(self) -> Tensor:
+        """[n, 4] where each mask lies."""
+        return torch.cat([self.extents[:, :1], self.target.nan_to_num().long()], 1)
 
     @property
     def total(self) -> int:
@@ -47,11 +77,10 @@ class Samples:
 
     def subset(self, rows: Tensor) -> "Samples":
         """The rows in a mask [n], for a pass over them alone."""
-        kept = None if self.resident is None else self.resident[rows]
-        count = range(int(rows.sum()))
-        return Samples(
-            self.split, count, self.given[rows], self.extents[rows], self.sound[rows], kept
-        )
+        columns = {
+            name: value[rows] for name in _COLUMNS if (value := getattr(self, name)) is not None
+        }
+        return replace(self, home=range(int(rows.sum())), **columns)
 
     def keep(self, inputs: Tensor, sound: Tensor) -> None:
         self.resident, self.sound = inputs, self.sound & sound

@@ -39,6 +39,8 @@ class Receipt:
     problem: list[str | None] = field(default_factory=list)
     longer_sides: list[int] = field(default_factory=list)
     """Of the sound images only."""
+    masks: list[list[int] | None] = field(default_factory=list)
+    """The offset, size and checksum of each sample's mask, if it has one."""
 
     def add(self, offset: int, size: int, checksum: int, problem: str | None) -> None:
         self.offset.append(offset)
@@ -68,10 +70,16 @@ def _write(tar: BinaryIO, task: ShardTask, receipt: Receipt) -> None:
     at = 0
     for number, (image, problem) in enumerate(_images(task, receipt)):
         receipt.add(at + tarfile.BLOCKSIZE, len(image), zlib.crc32(image), problem)
+        receipt.masks.append(None)
         if problem is None:
             sample, name = task.samples[number], f"{task.first_row + number:010d}"
-            origin = json.dumps({"key": sample.key, "label": sample.label})
+            second = {"second": sample.second} if sample.second else {}
+            origin = json.dumps({"key": sample.key, "label": sample.label, **second})
             at += _member(tar, f"{name}.{decode.suffix_of(image) or 'img'}", image)
+            if sample.mask:
+                mask = Location(sample.mask.uri).read()
+                receipt.masks[-1] = [at + tarfile.BLOCKSIZE, len(mask), zlib.crc32(mask)]
+                at += _member(tar, f"{name}.mask.png", mask)
             at += _member(tar, f"{name}.cls", b"%d" % task.class_ids[number])
             at += _member(tar, f"{name}.json", origin.encode())
     receipt.shard_size = at + tar.write(bytes(2 * tarfile.BLOCKSIZE))

@@ -20,7 +20,7 @@ import torch
 import webdataset
 from torch import Tensor
 
-from distlnl.data.augment import DICE, Preprocessing, View, render
+from distlnl.data.augment import DICE, GEOMETRY, Preprocessing, View, render
 from distlnl.data.decode import BadImage
 from distlnl.errors import DataError
 from distlnl.storage import Location
@@ -76,7 +76,7 @@ class Stream:
 
     def from_files(self, paths: Sequence[Path], batch_size: int) -> Iterator[Pictures]:
         batches = (
-            _Files([_read_file(path) for path in paths[start : start + batch_size]])
+            _Files([read_file(path) for path in paths[start : start + batch_size]])
             for start in range(0, len(paths), batch_size)
         )
         return iter(webdataset.DataPipeline(lambda: batches, self._decode))
@@ -110,7 +110,11 @@ class Stream:
     def _fill(self, files: _Files, pictures: Pictures, slots: range) -> None:
         pixels, sound = pictures.pixels.numpy(), pictures.sound.numpy()
         blank = [[[0.0] * DICE] * len(self.views)] * len(slots)
-        dice = blank if files.dice is None else files.dice[slots.start : slots.stop].tolist()
+        dice = (
+            blank
+            if files.dice is None
+            else files.dice[slots.start : slots.stop, :, GEOMETRY].tolist()
+        )
         for slot, rolls in zip(slots, dice, strict=True):
             content = files.contents[slot]
             try:
@@ -122,7 +126,13 @@ class Stream:
                 pixels[slot], sound[slot] = 128, False
 
 
-def _read_file(path: Path) -> Content:
+def contents(shards: list[Location], extents: Tensor) -> Iterator[Content]:
+    """The files at some extents [N, 4], undecoded."""
+    for files in _read_ranges(shards, (Window(part, 64) for part in extents.split(64))):
+        yield from files.contents
+
+
+def read_file(path: Path) -> Content:
     try:
         return path.read_bytes()
     except OSError:

@@ -63,6 +63,7 @@ class SplitSummary:
 @dataclass(frozen=True, slots=True)
 class DatasetSummary:
     path: str
+    task: str
     classes: tuple[str, ...]
     splits: tuple[SplitSummary, ...]
     similar_classes: tuple[tuple[str, ...], ...]
@@ -73,9 +74,13 @@ class DatasetSummary:
     """Parquet files that name every one of those."""
 
     def lines(self) -> list[str]:
-        lines = [f"{self.path}: {len(self.classes):,} classes"]
+        about = [f"{self.task} task"] * (self.task != "class") + [
+            f"{len(self.classes):,} classes"
+        ] * bool(self.classes)
+        lines = [f"{self.path}: {', '.join(about)}"]
         lines += [split.line() for split in self.splits]
-        lines += ["", *self._class_table()]
+        if self.splits[0].class_counts:
+            lines += ["", *self._class_table()]
         if warnings := self.warnings():
             lines += ["", *warnings]
         if any(note.count > len(note.examples) for note in self.notes):
@@ -91,7 +96,9 @@ class DatasetSummary:
             "If they are one class, spell them alike and pack into a new dataset."
             for names in self.similar_classes
         ]
-        for train in (split for split in self.splits if split.name == "train"):
+        for train in (
+            split for split in self.splits if split.name == "train" and split.class_counts
+        ):
             absent = [c for c, n in zip(self.classes, train.class_counts, strict=True) if not n]
             if absent:
                 kind = "classes without a training image"
@@ -132,6 +139,7 @@ def summarise(dataset: Dataset) -> DatasetSummary:
         notes = _findings(table["kind"], table["name"])
     return DatasetSummary(
         path=str(dataset.root),
+        task=dataset.manifest.task,
         classes=dataset.manifest.classes,
         splits=tuple(_split(dataset, name, index) for name, index in indexes.items()),
         similar_classes=_similar(dataset.manifest.classes),
@@ -145,6 +153,8 @@ def _split(dataset: Dataset, name: str, index: pa.Table) -> SplitSummary:
     labels = index["label"].to_numpy()
     usable = index["problem"].is_null().to_numpy()
     counts = np.bincount(labels[usable & (labels != NO_LABEL)], minlength=len(split.classes))
+    if split.task != "class":
+        counts = counts[:0]
     dropped = index.filter(~usable)
     unlabelled = index["key"].filter(usable & (labels == NO_LABEL))
     sides = [(part.rows, part.longest_side) for part in split.parts if part.longest_side]

@@ -109,7 +109,7 @@ class Commits:
 
     def load(self) -> State | None:
         """The newest commit that is whole, or None if the run has made none."""
-        faults = []
+        faults: list[str] = []
         for place in self._found:
             try:
                 manifest = read_manifest(place)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import tee
 
 import torch
 from torch import Tensor
@@ -10,9 +9,9 @@ from torch import Tensor
 from distlnl.data import chance
 from distlnl.data.augment import DICE, View
 from distlnl.data.plan import block_rows, plan_epoch
-from distlnl.data.stream import Window
+from distlnl.data.stream import Pictures, Window
 from distlnl.engine.workspace import RankWorkspace
-from distlnl.labelling.table import Columns
+from distlnl.labelling.table import RESTING, Columns
 from distlnl.methods.base import Stage
 
 _RESIDENT_WINDOW = 256
@@ -27,13 +26,23 @@ class Feed:
         self._work, self._views, self._seed = work, views, seed
         self._block = block_rows(work.train.split, work.batch_size)
         self.plan = plan_epoch(
-            work.group, work.draws(seed), work.total, self._block, work.batch_size, seed
+            work.group,
+            work.draws(seed, stage.takes(work)),
+            work.total,
+            self._block,
+            work.batch_size,
+            seed,
         )
         weight = work.rows.get("weight", work.weight)
         self._weight = self._fetch(weight * ~work.held_out if stage.holds_out else weight)
         self._weight[-1] = 0
         self._totals = work.group.sum(self._weight[self.plan.slots].sum(1))
-        self._extents = self._fetch(work.train.extents) if work.train.resident is None else None
+        kept = work.train.resident
+        ready = kept is not None and (
+            kept.is_floating_point() or all(v.decodes_alike for v in views)
+        )
+        self._extents = None if ready else self._fetch(work.train.extents)
+        self._masks = self._fetch(work.train.mask_extents) if work.task.dense else None
 
     def __len__(self) -> int:
         return len(self.plan.slots)
@@ -46,48 +55,66 @@ class Feed:
         work = self._work
         facts = {
             "given": self._fetch(work.given).clamp(min=0),
+            "ids": self.plan.ids,
             "pinned": self._fetch(work.pinned),
             "weight": self._weight,
         }
-        if work.train.resident is not None:
+        if work.train.annotations is not None:
+            facts["target"] = self._fetch(work.train.annotations)
+        if self._extents is None and work.train.resident is not None:
             facts["inputs"] = self._fetch(work.train.resident)
             facts["inputs"][-1].nan_to_num_()
-        return {name: self._fetch(column) for name, column in work.rows.items()}, facts
+        return {
+            name: self._fetch(column)
+            for name, column in work.rows.items()
+            if not name.startswith(RESTING)
+        }, facts
 
     def give_back(self, table: Columns) -> None:
         work = self._work
-        for name, column in work.rows.items():
-            work.group.store(column, self.plan.ids[:-1], table[name][:-1], work.total)
+        for name in sorted(table):
+            work.group.store(work.rows[name], self.plan.ids[:-1], table[name][:-1], work.total)
 
     def batches(self, first: int) -> Iterator[Columns]:
-        """For each step from `first` on: `slots`, `dice`, `total`, and `pixels` if they are streamed."""
-        work, plan, device = self._work, self.plan, self._work.compute.device
+        """Each step's `slots`, `dice`, `coins` and `total` weight, and what is streamed for it."""
+        plan, device = self.plan, self._work.compute.device
         length = _RESIDENT_WINDOW if self._extents is None else max(self._block, 2)
-        spans = (slice(start, start + length) for start in range(first, len(self), length))
-        windows = ((span, self._dice(span)) for span in spans)
-        pictures = None
-        if (extents := self._extents) is not None:
-            windows, ahead = tee(windows)
-            lanes = plan.slots.shape[1]
-            wanted = (
-                Window(extents[plan.slots[s].flatten()], lanes, d.flatten(0, 1)) for s, d in ahead
-            )
-            stream = replace(work.inference.stream, views=self._views)
-            pictures = stream.from_shards([place for place, _ in work.train.split.shards()], wanted)
-        for span, dice in windows:
-            on_device = (
-                t.to(device, non_blocking=True)
-                for t in (plan.slots[span], dice, self._totals[span])
-            )
-            for slots, rolls, total in zip(*on_device, strict=True):
-                batch = {"slots": slots, "dice": rolls, "total": total}
-                if pictures:
-                    decoded = next(pictures)
-                    batch["pixels"] = decoded.pixels.to(device, non_blocking=True)
-                    batch["slots"] = torch.where(
-                        decoded.sound.to(device, non_blocking=True), slots, plan.padding
-                    )
+        spans = [slice(start, start + length) for start in range(first, len(self), length)]
+        mask_view = replace(self._views[0], mask=True)
+        sources = {"pixels": (self._extents, self._views), "mask": (self._masks, (mask_view,))}
+        streams = {
+            name: self._stream(e, views, spans)
+            for name, (e, views) in sources.items()
+            if e is not None
+        }
+        coins = chance.uniform(self._seed, "coins", torch.arange(len(self) * 4)).view(-1, 4)
+        for span in spans:
+            window = {
+                "slots": plan.slots[span],
+                "dice": self._dice(span),
+                "coins": coins[span],
+                "total": self._totals[span],
+            }
+            on_device = (values.to(device, non_blocking=True) for values in window.values())
+            for values in zip(*on_device, strict=True):
+                batch = dict(zip(window, values, strict=True))
+                for name, stream in streams.items():
+                    decoded = next(stream)
+                    batch[name] = decoded.pixels.to(device, non_blocking=True)
+                    sound = decoded.sound.to(device, non_blocking=True)
+                    batch["slots"] = torch.where(sound, batch["slots"], plan.padding)
                 yield batch
+
+    def _stream(
+        self, extents: Tensor, views: tuple[View, ...], spans: list[slice]
+    ) -> Iterator[Pictures]:
+        slots, work = self.plan.slots, self._work
+        windows = (
+            Window(extents[slots[s].flatten()], slots.shape[1], self._dice(s).flatten(0, 1))
+            for s in spans
+        )
+        shards = [place for place, _ in work.train.split.shards()]
+        return replace(work.inference.stream, views=views).from_shards(shards, windows)
 
     def _dice(self, steps: slice) -> Tensor:
         """[steps, lanes, views, DICE], from the row and its draw, whichever rank reads it."""

@@ -1,14 +1,16 @@
 """The collapse guard. A network that teaches itself can drift until classes swallow each other."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from distlnl.engine.workspace import RankWorkspace
-from distlnl.labelling.table import prefixed, section
+from distlnl.labelling.table import RESTING, prefixed, section
+from distlnl.labelling.verdicts import Findings
 
-_SOUND = "sound_"
+_SOUND = f"{RESTING}sound_"
 _WATCHED_ROWS = 10
 _HELD_OUT_ROWS = 30
 
@@ -27,14 +29,12 @@ class Guard:
 
     def check(self, agreement: float | None, rows: int) -> str | None:
         """What went wrong in the last epoch, if anything did. The sound labels are then back."""
-        memory, classes = self.work.notes["guard"], self.work.record.classes
+        memory, sizes = self.work.notes["guard"], self._sizes()
         before = torch.tensor(memory["sizes"])
-        watched = before >= _WATCHED_ROWS
-        vanished = (watched & (self._sizes() < 0.02 * before)).nonzero()[:, 0].tolist()
+        watched, vanished = before >= _WATCHED_ROWS, _vanished(before, sizes)
         fault = None
-        if len(vanished) >= max(1, int(watched.sum()) / 10):
-            names = ", ".join(classes[number] for number in vanished[:5])
-            fault = f"classes vanished ({names}{', ...' if len(vanished) > 5 else ''})"
+        if vanished.sum() >= max(1, int(watched.sum()) / 10):
+            fault = f"classes vanished ({_list(self.work, vanished)})"
         falling = False
         if agreement is not None and rows >= _HELD_OUT_ROWS:
             best = memory["best"] = max(memory["best"], agreement)
@@ -44,7 +44,7 @@ class Guard:
                 fault = fault or f"held-out agreement fell from {best:.0%} to {agreement:.0%}"
         if fault:
             self.work.rows |= section(_SOUND, self.work.rows)
-        elif not falling and not (watched & (self._sizes() < 0.2 * before)).any():
+        elif not falling and not (watched & (sizes < 0.2 * before)).any():
             self._keep()
         return fault
 
@@ -56,6 +56,29 @@ class Guard:
     def _keep(self) -> None:
         self.work.rows |= prefixed(_SOUND, self.work.rows)
 
-    def _sizes(self) -> torch.Tensor:
+    def _sizes(self) -> Tensor:
         work = self.work
         return work.count_classes(work.codec.best(work.rows).masked_fill(work.given < 0, -1))
+
+
+def _vanished(before: Tensor, after: Tensor) -> Tensor:
+    return (before >= _WATCHED_ROWS) & (after < 0.02 * before)
+
+
+def _list(work: RankWorkspace, classes: Tensor) -> str:
+    names = [work.record.classes[number] for number in classes.nonzero()[:, 0].tolist()]
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+
+
+def spare_vanishing(work: RankWorkspace, findings: Findings, labels: Tensor) -> Findings:
+    """The last guard, for every method: verdicts that end in these labels [n] empty no class."""
+    vanished = _vanished(
+        work.class_sizes, work.count_classes(labels.masked_fill(work.given < 0, -1))
+    )
+    if not vanished.any():
+        return findings
+    remark = (
+        f"Nearly all rows of some classes look like other classes ({_list(work, vanished)}). They "
+        "keep their labels, for review: these may be second names for a class."
+    )
+    return replace(findings, relabels=~vanished[work.given], remarks=[*findings.remarks, remark])

@@ -73,7 +73,9 @@ class Inference:
                     finish(batch.pixels[:, 0].to(device, non_blocking=True))
                 )
             unsound = ~batch.sound.to(device, non_blocking=True)
-            yield features.float().masked_fill(unsound[:, None], torch.nan)
+            yield features.float().masked_fill(
+                unsound.view(-1, *[1] * (features.ndim - 1)), torch.nan
+            )
 
     def features(self, samples: Samples, rows: slice = slice(None)) -> Iterator[Tensor]:
         """Features [B, D] of a rank's rows: from memory where they or their pictures are kept."""
@@ -94,7 +96,7 @@ class Inference:
         done = 0
         for part in features:
             with torch.no_grad():
-                logits = self.network.head(part)
+                logits = self.network.classify(part)
             yield slice(done, done + len(part)), logits
             done += len(part)
             if advance:

@@ -1,19 +1,20 @@
 """The one training loop. It runs any method's stages, and can stop and go on at any step."""
 
-import json
 import time
 from typing import Any
 
 import torch
 
 from distlnl.data import chance
+from distlnl.engine import logbook
 from distlnl.engine.commit import Commits, Position, State
 from distlnl.engine.feed import Feed
 from distlnl.engine.guard import Guard
+from distlnl.engine.metrics import measure
 from distlnl.engine.step import Stepper, tracked_columns
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.errors import RunError, StoppedError
-from distlnl.methods.base import Recipe, Stage
+from distlnl.methods.base import Stage
 from distlnl.progress import Event, Meter
 
 _LOOK_SECONDS = 1.0
@@ -33,18 +34,8 @@ class Loop:
         self._restored = state.tensors.get("optimiser", {}) if state else {}
 
         config = work.config
-        self._draws = int(work.group.sum(work.draws(0).sum()))
-        labelled = int(work.class_sizes.sum())
-        self._stages = config.chosen.stages(
-            Recipe(
-                epochs=config.epochs or 1,
-                lr=config.optim.lr or 0,
-                codec=work.codec,
-                pretrained=bool(config.model.pretrained),
-                frozen=bool(config.model.frozen),
-                visits=self._draws / labelled if config.data.sampling == "balanced" else 1,
-            )
-        )
+        self._draws = work.recipe.rows
+        self._stages = config.chosen.stages(work.recipe)
         self._epochs = sum(stage.epochs for stage in self._stages)
         scored = sum(samples.total for name, samples in work.splits.items() if name != "train")
         self._eval_every = config.eval_every or max(1, -(-3 * scored // self._draws))
@@ -62,6 +53,9 @@ class Loop:
 
     def run(self) -> None:
         while self._position.stage < len(self._stages):
+            if self._position.stage == self._work.link.stages:
+                self._commits.settle(wait=True)
+                raise StoppedError
             self._run_stage(self._stages[self._position.stage])
             self._position = Position(stage=self._position.stage + 1)
             self._commit(None)
@@ -75,6 +69,7 @@ class Loop:
         if not self._position.begun:
             self._commits.settle(wait=True)
             stage.begin(work)
+            work.rows |= {name: torch.zeros(len(work.given)) for name in stage.terms}
             if guard:
                 guard.begin()
             self._move(begun=True)
@@ -151,7 +146,7 @@ class Loop:
             return
         now = time.monotonic()
         wanted = self._stride * min(_LOOK_SECONDS, self._interval) / max(now - self._looked, 1e-6)
-        stop = self._work.group.rank == 0 and self._work.stopping()
+        stop = self._work.group.rank == 0 and self._work.link.stopping()
         word = [
             max(1, min(int(wanted), 2 * self._stride)),
             now - self._committed >= self._interval,
@@ -194,35 +189,13 @@ class Loop:
 
     def _log(self, stage: Stage, timing: dict[str, float]) -> dict[str, Any]:
         work, history = self._work, self._work.notes["history"]
-        seen = work.rows["predicted"] >= 0
-        agrees = work.rows["predicted"] == work.given
-        held = seen & work.held_out & stage.holds_out
-
-        def mean(values: torch.Tensor, rows: torch.Tensor) -> float | None:
-            total, count = work.group.sum(
-                torch.stack([values[rows].double().sum(), rows.sum()])
-            ).tolist()
-            return total / count if count else None
-
-        entry = {
-            "epoch": len(history) + 1,
-            "stage": stage.name,
-            "loss": mean(work.rows["loss"], seen & ~held),
-            "agreement": mean(agrees, seen & ~held),
-            "held_out_agreement": mean(agrees, held),
-            "held_out_rows": int(work.group.sum(held.sum())),
-            **timing,
-        }
-        if "logits" in work.rows:
-            entry["labels_changed"] = mean(
-                work.codec.best(work.rows) != work.given, work.given >= 0
-            )
-            if work.truth is not None:
-                known = (work.truth >= 0) & (work.given >= 0)
-                entry["labels_right"] = mean(work.codec.best(work.rows) == work.truth, known)
-        if entry["epoch"] % self._eval_every == 0 or entry["epoch"] == self._epochs:
-            entry |= {f"{name}_accuracy": scores.accuracy for name, scores in work.scores().items()}
-        history.append({key: value for key, value in entry.items() if value is not None})
+        epoch = len(history) + 1
+        entry = {"epoch": epoch, "stage": stage.name, **measure(work, stage), **timing}
+        if epoch % self._eval_every == 0 or epoch == self._epochs:
+            for split, scores in work.scores().items():
+                entry[f"{split}_{scores.headline[0]}"] = scores.headline[1]
+        history.append(entry)
         if work.group.rank == 0:
-            work.run.metrics.write("".join(json.dumps(line) + "\n" for line in history).encode())
-        return history[-1]
+            logbook.write(work.run, history)
+        work.link.epoch_done(entry)
+        return entry

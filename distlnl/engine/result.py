@@ -1,12 +1,13 @@
 """What a finished run found: `result.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from distlnl.engine.run import Run
-from distlnl.engine.scores import Scores, Share
 from distlnl.errors import RunError
+from distlnl.tasks.scores import Measures, Scores, Share
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,40 +34,41 @@ class Audit:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
     run: str
+    task: str
     method: str
     model: str
     frozen: bool
     rows: int
-    verdicts: dict[str, int]
-    wrong_share: float | None
+    verdicts: dict[str, int] = field(default_factory=dict)
+    wrong_share: float | None = None
     """The estimated share of the given labels that are wrong, if they could be judged."""
-    duplicates: int
+    duplicates: int = 0
     """Rows that are near-copies of an earlier row."""
-    scores: dict[str, Scores]
+    scores: dict[str, Scores | Measures]
     """By split, after the last epoch."""
     best_test_accuracy: float | None
     """Test accuracy at the epoch of the highest `val` accuracy, if both splits exist."""
-    audit: Audit | None
+    audit: Audit | None = None
     """On a part of the trusted rows."""
-    truth: Audit | None
+    truth: Audit | None = None
     """On the true labels, where noise was added or they were given for scoring."""
     embedded: int
     """Images that were not in the feature cache."""
     remarks: list[str]
-    model_checksum: int
-    details: dict[str, object]
+    model_checksum: int = 0
+    details: dict[str, Any]
     """What the method recorded of its work."""
 
     def lines(self) -> list[str]:
-        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in self.verdicts.items())
         layers = "frozen" if self.frozen else "all layers"
         lines = [f"Trained {self.model} ({layers}) by {self.method}."]
         if self.wrong_share is not None:
             lines.append(f"An estimated {self.wrong_share:.1%} of the given labels are wrong.")
-        lines.append(f"Of {self.rows:,} rows: {counts}.")
+        if counts := ", ".join(f"{count:,} {name}" for name, count in self.verdicts.items()):
+            lines.append(f"Of {self.rows:,} rows: {counts}.")
         if self.duplicates:
             lines.append(f"{self.duplicates:,} rows are near-copies of others: see duplicate_of.")
         lines += [f"{split.capitalize()}: {scores}." for split, scores in self.scores.items()]
@@ -78,7 +80,7 @@ class Result:
         return [
             *lines,
             *(f"Note: {remark}" for remark in self.remarks),
-            f"Labels: {self.run}/labels.csv",
+            *[f"Labels: {self.run}/labels.csv"] * bool(self.verdicts),
             f"Model:  {self.run}/model.safetensors",
         ]
 

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from pydantic import BaseModel
 
 from distlnl.config import OPERATIONAL, Config, validate
 from distlnl.data.augment import Preprocessing
 from distlnl.data.index import Part, Split
 from distlnl.errors import RunError
+from distlnl.models.catalog import build_network
+from distlnl.models.network import Network
 from distlnl.storage import Location, PathLike
+from distlnl.tasks import TASKS
+from distlnl.tasks.base import Task
 
 FORMAT = 1
 
@@ -19,7 +24,9 @@ class Record(BaseModel):
 
     format: int = FORMAT
     settings: dict[str, Any]
+    task: str
     classes: tuple[str, ...]
+    """A name for each output of the network."""
     preprocessing: Preprocessing
     gpu: bool
     """Whether the defaults were chosen for a GPU."""
@@ -31,6 +38,23 @@ class Record(BaseModel):
     @property
     def config(self) -> Config:
         return validate(self.settings)
+
+    def describe(self) -> str:
+        config, rows = self.config, sum(part.rows for part in self.parts if part.split == "train")
+        layers = "frozen" if config.model.frozen else "all layers"
+        return (
+            f"{config.method} on {rows:,} rows with {len(self.classes):,} outputs: "
+            f"{config.model.name} ({layers}) at {self.preprocessing.size} px"
+        ).replace("outputs", "classes" if self.task == "class" else "outputs", 1)
+
+    def task_on(self, device: torch.device) -> Task:
+        return TASKS[self.task](self.classes, self.config.task, device)
+
+    def network(self, *, pretrained: bool = False, seed: int = 0) -> Network:
+        name, size, dense = self.config.model.name, self.preprocessing.size, TASKS[self.task].dense
+        return build_network(
+            name, size, len(self.classes), pretrained=pretrained, seed=seed, dense=dense
+        )
 
     def differences(self, other: "Record") -> list[str]:
         """Why a job with the `other` record could not continue this run."""
@@ -48,7 +72,7 @@ class Record(BaseModel):
             found.append("the images are other ones")
         elif [part.labels_digest for part in old] != [part.labels_digest for part in new]:
             found.append("the labels are other ones")
-        elif other.classes[: len(self.classes)] != self.classes:
+        elif self.task == "class" and other.classes[: len(self.classes)] != self.classes:
             found.append("the classes are other ones")
         else:
             now = {(p.split, p.images_digest, p.labels_digest) for p in other.parts}
@@ -137,4 +161,8 @@ class Run:
             name: tuple(part for split in members for part in record.parts if part.split == split)
             for name, members in groups.items()
         }
-        return {name: Split(root, record.classes, parts) for name, parts in found.items() if parts}
+        return {
+            name: Split(root, record.classes, parts, record.task)
+            for name, parts in found.items()
+            if parts
+        }

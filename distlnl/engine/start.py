@@ -1,18 +1,21 @@
 """Before the workers start: pack the source if need be, and begin the run or prove it the same."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from distlnl.config import OPERATIONAL, Config, resolve
 from distlnl.data.index import Dataset, digest
 from distlnl.data.pack import pack
 from distlnl.data.sources import fingerprint
+from distlnl.data.summary import summarise
 from distlnl.engine import lease, trusted
 from distlnl.engine.commit import manifests
 from distlnl.engine.run import Record, Run
 from distlnl.errors import DataError, RunError
 from distlnl.models.catalog import preprocessing
-from distlnl.progress import Report
+from distlnl.progress import Event, Report
 from distlnl.storage import Location, PathLike, parquet_bytes
+from distlnl.tasks import TASKS, output_names
 
 _PACKED = "data"
 _SOURCE = "source.json"
@@ -53,7 +56,10 @@ def open_data(data: PathLike, run: Run, report: Report) -> Dataset:
     if not note.exists() or note.read_json() != now:
         packed.remove()
     note.write_json(now)
-    return pack(data, packed.uri, report=report)
+    dataset = pack(data, packed.uri, report=report)
+    for warning in summarise(dataset).warnings():
+        report(Event(warning))
+    return dataset
 
 
 def begin(
@@ -65,12 +71,12 @@ def begin(
     gpu = before.gpu if before else gpu
     config = resolve(config, train, gpu=gpu)
     listed = None if vouched is None else trusted.match(vouched, train)
+    shape = preprocessing(config.model.name, config.data.image_size, train.parts[0].longest_side)
     record = Record(
         settings=config.flat(),
-        classes=train.classes,
-        preprocessing=preprocessing(
-            config.model.name, config.data.image_size, train.parts[0].longest_side
-        ),
+        task=train.task,
+        classes=output_names(train, config.task),
+        preprocessing=replace(shape, crop=None) if TASKS[train.task].dense else shape,
         gpu=gpu,
         dataset=dataset.root.uri.removeprefix(f"{run.root.uri}/"),
         parts=dataset.manifest.parts,

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from distlnl.data.augment import Finisher
+from distlnl.data.augment import SPARE, Finisher, mirrored, moved
 from distlnl.engine.optimiser import Optimiser
 from distlnl.engine.replay import Replay
 from distlnl.engine.workspace import RankWorkspace
@@ -42,7 +44,9 @@ class Stepper:
     def __init__(self, work: RankWorkspace, stage: Stage) -> None:
         self._work, self._stage = work, stage
         config, compute = work.config, work.compute
-        self.views = (config.data.view,)
+        self.views = stage.views or (config.data.view,)
+        for name, parameter in work.network.named_parameters():
+            parameter.requires_grad_(name in work.trainable and not name.startswith(stage.idle))
         self.optimiser = Optimiser(
             work.network, config.optim, pretrained=bool(config.model.pretrained)
         )
@@ -83,32 +87,70 @@ class Stepper:
         self.optimiser.set_rate(self._stage.lr(progress))
         self._take(batch)
 
-    def _step(self, supply: Columns) -> None:
-        slots, table = supply["slots"], self.table
-        facts, rows = take(self._facts, slots), take(table, slots)
-        source = supply["pixels"] if "pixels" in supply else facts["inputs"]
+    def _batch(self, supply: Columns, facts: Columns) -> Batch:
+        source, dice, first = (
+            supply.get("pixels", facts.get("inputs")),
+            supply["dice"],
+            self.views[0],
+        )
+        assert source is not None
+        target = facts.get("target", facts["given"])
         if source.is_floating_point():
-            inputs = [source]
+            inputs = [source] * len(self.views)
         else:
             inputs = [
-                self._finish(
-                    source[:, at] if source.ndim == 5 else source, view, supply["dice"][:, at]
-                )
+                self._finish(source[:, at] if source.ndim == 5 else source, view, dice[:, at])
                 for at, view in enumerate(self.views)
             ]
-        weight = facts["weight"] / supply["total"].clamp(min=1)
-        with self._work.compute.autocast():
-            outcome = self._objective(Batch(inputs, facts["given"], weight, rows, self._progress))
+            target = self._work.task.flipped(target, mirrored(first, dice[:, 0]))
+        if "mask" in supply:
+            target = moved(supply["mask"][:, 0], replace(first, mask=True), dice[:, 0])[..., 0]
+        return Batch(
+            group=self._work.group,
+            inputs=inputs,
+            given=facts["given"],
+            target=target,
+            ids=facts["ids"],
+            luck=dice[:, :, SPARE],
+            coins=supply["coins"],
+            weight=facts["weight"] / supply["total"].clamp(min=1),
+            rows=take(self.table, supply["slots"]),
+            progress=self._progress,
+        )
+
+    def _learn(self, outcome: Outcome, weight: Tensor) -> None:
+        group, scale = self._work.group, self._scaler.scale
+        parameters = [p for p in self._work.network.parameters() if p.requires_grad]
         self.optimiser.torch.zero_grad()
+        if outcome.clipped:
+            loss = scale((outcome.clipped[0] * weight).sum())
+            parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+            extra = group.sum(torch.cat([part.flatten() for part in parts]))
+            extra *= (scale(extra.new_full((), outcome.clipped[1])) / (extra.norm() + 1e-12)).clamp(
+                max=1
+            )
         # DDP averages over the ranks, and the weights already sum to 1 over all of them.
-        self._scaler.scale((outcome.loss * weight).sum() * self._work.group.size).backward()
+        scale((outcome.loss * weight).sum() * group.size).backward()
+        if outcome.clipped:
+            for parameter, part in zip(
+                parameters, extra.split([p.numel() for p in parameters]), strict=True
+            ):
+                cast(Tensor, parameter.grad).add_(part.view(parameter.shape))
         self._scaler.step(self.optimiser.torch)
         self._scaler.update()
+
+    def _step(self, supply: Columns) -> None:
+        slots, table = supply["slots"], self.table
+        facts = take(self._facts, slots)
+        batch = self._batch(supply, facts)
+        with self._work.compute.autocast():
+            outcome = self._objective(batch)
+        self._learn(outcome, batch.weight)
 
         # Padding points at the stand-in, the last row; updates for trusted rows go there too.
         free = slots.masked_fill(facts["pinned"], len(table["loss"]) - 1)
         for name, values in outcome.rows.items():
-            table[name][free] = values
-        table["visits"][slots] = rows["visits"] + 1
-        table["predicted"][slots] = outcome.logits.argmax(1).int()
+            table[name][slots if name in self._stage.terms else free] = values.detach()
+        table["visits"][slots] = batch.rows["visits"] + 1
+        table["predicted"][slots] = outcome.logits.flatten(1).argmax(1).int()
         table["loss"][slots] = outcome.loss.detach().float()

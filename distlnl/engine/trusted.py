@@ -22,6 +22,10 @@ _AUDIT_FROM, _AUDIT_SHARE, _AUDIT_MOST = 60, 1 / 3, 2000
 
 def match(path: PathLike, train: Split) -> pa.Table:
     """The `row` and `label` ids for a file of keys and class names."""
+    if train.task != "class":
+        raise DataError(
+            f"{path}: trusted and true labels are for the class task, not {train.task}."
+        )
     listed = read_label_file(path, "key", "label").drop_null()
     listed = listed.group_by(["key", "label"], use_threads=False).aggregate([])
     if not len(listed):

@@ -1,6 +1,7 @@
 """One rank's part of a run: its rows, its copy of the network, and what it can compute of them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,19 +17,19 @@ from distlnl.engine.features import FeatureCache, collect
 from distlnl.engine.infer import Compute, Inference
 from distlnl.engine.link import Link
 from distlnl.engine.run import Run
-from distlnl.engine.scores import Scores, score
 from distlnl.errors import DataError, StoppedError
 from distlnl.labelling.case import directions
 from distlnl.labelling.noise import Evidence
 from distlnl.labelling.table import Columns, LabelCodec, join
-from distlnl.models.catalog import build_network
+from distlnl.methods.base import Recipe
 from distlnl.models.network import batch_norms
 from distlnl.neighbors.exact import usable
 from distlnl.progress import Meter
 from distlnl.tables import write_table
+from distlnl.tasks.scores import Measures, Scores
 
 _RESIDENT_BYTES = 1 << 30
-_HOLDOUT_ROWS = 5000
+_HOLDOUT_ROWS, _VALIDATION_ROWS = 5000, 20_000
 _HOLDOUT_SMALLEST_CLASS = 20
 _BATCH_NORM_SAMPLES = 16
 
@@ -37,12 +38,13 @@ class RankWorkspace:
     """The `Workspace` of `methods.base`, with what only the engine needs beside it."""
 
     def __init__(self, run: Run, group: Group, link: Link) -> None:
-        self.run, self.group, self.report, self.stopping = run, group, link.report, link.stopping
+        self.run, self.group, self.report, self.link = run, group, link.report, link
         self.record = run.record()
         self.config = self.record.config
         self.seed = self.config.seed
         self.compute = Compute.on(group.device, self.config.precision, link.threads)
         self.codec = LabelCodec(len(self.record.classes))
+        self.task = self.record.task_on(group.device)
         self.splits = {name: Samples.load(s, group) for name, s in run.splits(self.record).items()}
         self.train = self.splits["train"]
         self.total = self.train.total
@@ -57,9 +59,11 @@ class RankWorkspace:
         self.trusted, self.audited = trusted.load(listed, self.train, self.own_rows, self.seed)
         self.pinned = (self.trusted >= 0) & ~self.audited
         self.given = torch.where(self.pinned, self.trusted, self.train.given)
+        self._validation = self._validation_labels()
+        self.given[self._validation >= 0] = -1
         self.weight = torch.where(self.pinned, trusted.WEIGHT, 1.0)
         self._forget_unreadable()
-        if (self.class_sizes > 0).sum() < 2:
+        if self.record.task == "class" and (self.class_sizes > 0).sum() < 2:
             raise DataError(
                 "Training needs readable, labelled images of at least two classes, and the train "
                 f"split has {int((self.class_sizes > 0).sum())}. See `distlnl inspect`."
@@ -67,6 +71,14 @@ class RankWorkspace:
         self.held_out = self._hold_out()
         self.rows: Columns = {}
         self.notes: dict[str, Any] = {"history": [], "remarks": [], "details": {}, "embedded": 0}
+
+    def _validation_labels(self) -> Tensor:
+        """[n] the labels of the rows that `data.validation` keeps out of training, else -1."""
+        share = min(self.config.data.validation, _VALIDATION_ROWS / self.total)
+        if share and self.group.sum(self.audited.sum()):
+            return self.trusted.masked_fill(~self.audited, -1)
+        drawn = chance.uniform("validation", self.train.ids) < share
+        return self.given.masked_fill(~drawn | self.pinned | ~self.train.sound, -1)
 
     def _add_noise(self) -> None:
         train, settings = self.train, self.config.noise
@@ -82,9 +94,7 @@ class RankWorkspace:
         """Make the network, new or from a commit, and load into memory what is read every epoch."""
         model, shape = self.config.model, self.record.preprocessing
         download = bool(model.pretrained) and weights is None
-        network = build_network(
-            model.name, shape.size, self.codec.classes, pretrained=download, seed=self.seed
-        )
+        network = self.record.network(pretrained=download, seed=self.seed)
         if weights:
             network.encoder.load_state_dict(weights["encoder"])
             network.head.load_state_dict(weights["head"])
@@ -97,11 +107,48 @@ class RankWorkspace:
             if model.frozen:
                 features = self._features(name)
                 samples.keep(features, usable(features))
-            elif self.config.data.view.decodes_alike:
+            elif self.config.data.view.decodes_alike and not self.task.dense:
                 self._keep_pictures(samples)
         self._forget_unreadable()
         if model.frozen and weights is None:
             network.head.standardise(self.group, self.features())
+        self.recipe = self._recipe()
+        torch.default_generator.manual_seed(self.seed)
+        network.extras = self.config.chosen.extras(network, self.recipe)
+        if weights:
+            network.extras.load_state_dict(weights["extras"])
+        self.compute.place(network)
+        self.trainable = {name for name, p in network.named_parameters() if p.requires_grad}
+
+    def _recipe(self) -> Recipe:
+        config, draws = self.config, self.draws(0, self.given >= 0)
+        drawn = torch.zeros(self.codec.classes).index_add_(
+            0, self.given.clamp(min=0), draws.float()
+        )
+        rows = int(self.group.sum(draws.sum()))
+        return Recipe(
+            epochs=config.epochs or 1,
+            lr=config.optim.lr or 0,
+            codec=self.codec,
+            pretrained=bool(config.model.pretrained),
+            frozen=bool(config.model.frozen),
+            task=self.task,
+            view=config.data.view,
+            knn=config.knn,
+            rows=rows,
+            batch_size=self.batch_size,
+            class_shares=(self.group.sum(drawn) / rows).to(self.compute.device),
+            visits=rows / int(self.class_sizes.sum()) if config.data.sampling == "balanced" else 1,
+        )
+
+    def renew(self, *parts: str) -> None:
+        parts = tuple(part for part in parts if part == "head" or not self.recipe.frozen)
+        download = self.recipe.pretrained and "encoder" in parts
+        fresh = self.record.network(pretrained=download, seed=chance.seed(self.seed, "renew"))
+        if "encoder" in parts:
+            self.network.encoder.load_state_dict(fresh.encoder.state_dict())
+        if "head" in parts:
+            self.network.head.load_state_dict(dict(fresh.head.named_parameters()), strict=False)
 
     def _keep_pictures(self, samples: Samples) -> None:
         size = self.record.preprocessing.size
@@ -146,13 +193,14 @@ class RankWorkspace:
         drawn = chance.uniform(self.seed, "holdout", self.train.ids) < share
         return drawn & (sizes >= _HOLDOUT_SMALLEST_CLASS) & (self.given >= 0) & ~self.pinned
 
-    def draws(self, epoch_seed: int) -> Tensor:
-        """[n] how often an epoch reads each row."""
+    def draws(self, epoch_seed: int, among: Tensor) -> Tensor:
+        """[n] how often an epoch reads each row, of those in a mask [n]."""
         data = self.config.data
         if data.sampling == "all":
-            return (self.given >= 0).long()
+            return among.long()
         seed = self.seed if data.sampling == "balanced_once" else epoch_seed
-        return balanced_draws(self.group, self.given, self.codec.classes, data.per_class, seed)
+        labels = self.given.masked_fill(~among, -1)
+        return balanced_draws(self.group, labels, self.codec.classes, data.per_class, seed)
 
     def _meter(self, text: str, rows: int) -> Callable[[int], None]:
         """Rank 0 counts for all: their shares are equal."""
@@ -160,7 +208,7 @@ class RankWorkspace:
 
         def advance(count: int) -> None:
             meter.advance(count * self.group.size)
-            if self.stopping():
+            if self.link.stopping():
                 raise StoppedError
 
         return advance
@@ -229,10 +277,13 @@ class RankWorkspace:
         if tables:
             write_table(tables, place)
 
-    def scores(self) -> dict[str, Scores]:
-        """The network's scores on the `val` and `test` splits, where there are any."""
+    def scores(self) -> dict[str, Scores | Measures]:
+        """The network's scores on the `val` and `test` splits and the `validation` rows, if any."""
+        scored = {name: samples for name, samples in self.splits.items() if name != "train"}
+        if self.config.data.validation:
+            kept = self._validation >= 0
+            scored["validation"] = replace(self.train.subset(kept), given=self._validation[kept])
         return {
-            name: score(self.group, self._logits(samples), samples.given, self.record.classes)
-            for name, samples in self.splits.items()
-            if name != "train"
+            name: self.task.score(self.group, self._logits(each), each)
+            for name, each in scored.items()
         }

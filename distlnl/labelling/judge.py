@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from distlnl.data import chance
 from distlnl.labelling.case import Case
@@ -21,21 +20,17 @@ from distlnl.labelling.topic import off_topic
 from distlnl.neighbors.duplicates import copy_cosine, group_copies
 from distlnl.neighbors.exact import Neighbours
 from distlnl.neighbors.search import SearchRecord, self_join
-from distlnl.neighbors.vote import mean_of_neighbours, votes
+from distlnl.neighbors.vote import votes
 
 NEIGHBOURS = 20
-VOTE_TEMPERATURE = 0.07
-SMOOTHING = 0.5
-"""How much of its neighbours' mean is added to the vector that the heads see of a row."""
-FOLDS = 6
-PENALTY = 0.15
+VOTE_TEMPERATURE = 0.05
+FOLDS = 4
+PENALTY = 0.3
 ROUNDS = 3
 START_POWER = 5.0
-TARGET_POWER = 3.0
-CORE_POWER = 3.0
-"""Rows teach in proportion to this power of their confidence: people err most near boundaries."""
+TARGET_POWER = 2.0
 HEAD_SHARE = 0.7
-SHARPENING = 1.2
+SHARPENING = 1.35
 _BALLOT = 3
 _CLEAR_GAIN = 0.04
 """In log-likelihood a row: what structured noise must explain beyond plain confusion."""
@@ -50,6 +45,8 @@ class Judgement:
     """[n] the lowest id among each row's copies and itself."""
     weight: Tensor
     """[n] what each row should count: copies share one vote; unlabelled and off-topic have none."""
+    neighbours: Tensor
+    """[n, 3] the ids of the nearest rows."""
     copy_cosine: float
     probe: Probe
     search: SearchRecord
@@ -81,7 +78,14 @@ def judge(case: Case) -> Judgement:
                 result = second
         belief = blend(codec, given, belief, bold.belief(noise), result.boldness)
     return Judgement(
-        panel.settled(belief), away, first, case.weight * ~away, cosine, result, search
+        panel.settled(belief),
+        away,
+        first,
+        case.weight * ~away,
+        found.ids[:, :3].clone(),
+        cosine,
+        result,
+        search,
     )
 
 
@@ -95,11 +99,8 @@ class _Panel:
         counts *= group.fetch(first, others, case.total).view_as(found.ids) != first[:, None]
         self.say = (found.cosines / VOTE_TEMPERATURE + counts.log()).softmax(1).nan_to_num_()
         """[n, k] each neighbour's share of the vote."""
-        smooth = torch.empty_like(case.vectors)
-        for rows, mean in mean_of_neighbours(group, found.ids, self.say, case.vectors, case.total):
-            smooth[rows] = functional.normalize(case.vectors[rows] + SMOOTHING * mean)
         folds = chance.integers(case.seed, "folds", first) % FOLDS
-        self.heads = Heads(replace(case, vectors=smooth), PENALTY, folds)
+        self.heads = Heads(case, PENALTY, folds)
 
     def head_evidence(self) -> Evidence:
         chunks = self._case.codec.chunks(len(self.say))
@@ -129,7 +130,7 @@ class _Panel:
             belief = self.settled(evidence.belief(noise))
             prior = replace(evidence, rows=belief, weight=case.weight).prior()
             targets = codec.map(lambda logits: TARGET_POWER * logits, case.given, belief)
-            self.heads.fit(targets, 8, emphasis=codec.candidates(belief)[0].amax(1) ** CORE_POWER)
+            self.heads.fit(targets, 8)
             evidence = self._evidence(self._testimony(targets, prior)).sharpened(SHARPENING, prior)
             noise = evidence.sample(case.seed).fit_noise()[0]
         return evidence, noise

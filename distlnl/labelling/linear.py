@@ -58,18 +58,10 @@ class Heads:
     def _with_bias(self, vectors: Tensor) -> Tensor:
         return torch.nn.functional.pad(vectors.to(self._case.group.device).float(), (0, 1), value=1)
 
-    def fit(
-        self,
-        targets: Columns,
-        iterations: int,
-        *,
-        emphasis: Tensor | None = None,
-        offset: Tensor | None = None,
-    ) -> None:
+    def fit(self, targets: Columns, iterations: int, offset: Tensor | None = None) -> None:
         """Learn the softmax of `targets`, from where the last fit ended.
 
-        `emphasis` [n] weighs the rows for this fit. `offset` [C] is added to the logits while they
-        learn, and not afterwards.
+        `offset` [C] is added to the logits while they learn, and not afterwards.
         """
         device = self._case.group.device
         targets = {name: column.to(device) for name, column in take(targets, self._rows).items()}
@@ -79,10 +71,7 @@ class Heads:
             wanted = self._case.codec.expand(take(targets, rows)).T.softmax(0)
             return (log_p * wanted).sum(1, keepdim=True), wanted
 
-        weight = (
-            self._weight if emphasis is None else self._weight * emphasis[self._rows].to(device)
-        )
-        self._solve(against, weight, shift, iterations)
+        self._solve(against, shift, iterations)
 
     def fit_through(self, noise: Tensor, given: Tensor, iterations: int) -> None:
         """Learn true classes that explain the given labels [n] through a noise matrix [C, C]."""
@@ -93,11 +82,10 @@ class Heads:
             joint = log_p + log_noise[:, given[rows]]
             return joint.logsumexp(1, keepdim=True), joint.softmax(1)
 
-        self._solve(against, self._weight, 0, iterations)
+        self._solve(against, 0, iterations)
 
-    def _solve(
-        self, against: _Likelihood, weight: Tensor, shift: Tensor | int, iterations: int
-    ) -> None:
+    def _solve(self, against: _Likelihood, shift: Tensor | int, iterations: int) -> None:
+        weight = self._weight
         group, point = self._case.group, self._coordinates.requires_grad_()
         chunks = self._case.codec.chunks(len(self._rows), len(weight) * 16)
 

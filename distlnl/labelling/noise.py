@@ -32,9 +32,8 @@ class Evidence:
 
     def sample(self, seed: int) -> "Evidence":
         """The rows that count, or as many of them as a fit needs."""
-        lengths = self.group.gather(torch.tensor([len(self.given)]))
-        ids = lengths[: self.group.rank].sum() + torch.arange(len(self.given))
-        drawn = chance.uniform(seed, "noise", ids)
+        mine = self.group.place_of(len(self.given))
+        drawn = chance.uniform(seed, "noise", torch.arange(mine.start, mine.stop))
         count = int(self.group.sum((self.weight > 0).sum()))
         rows = (self.weight > 0) & (
             drawn < max(_FIT_ROWS, 200 * self.codec.classes) / max(count, 1)

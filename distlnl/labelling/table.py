@@ -15,6 +15,9 @@ DENSE_CLASSES = 128
 TOP_CLASSES = 16
 _LABEL_COLUMNS = ("logits", "classes", "rest")
 
+RESTING = "resting_"
+"""Columns whose name starts so stay at home during an epoch: no step reads or writes them."""
+
 Columns = dict[str, Tensor]
 """Named tensors whose first dimension runs over the same rows."""
 

@@ -12,7 +12,7 @@ VERDICTS = ("keep", "relabel", "review", "drop")
 
 DOUBT = 0.5
 """A label is flagged when its probability of being right is below this."""
-MARGIN = 0.25
+MARGIN = 0.35
 """It is replaced when another class is likelier by more than this."""
 
 
@@ -42,8 +42,8 @@ class Findings:
 
     belief: Columns
     """Log-probabilities of the true class, compressed by the codec."""
-    relabels: bool = True
-    """Whether the belief may replace labels."""
+    relabels: bool | Tensor = True
+    """Whether, or for which rows [n], the belief may replace labels."""
     unjudged: bool = False
     """Set if the pictures say nothing of the labels, so that none can be relied on."""
     doubted: Tensor | None = None
@@ -52,6 +52,8 @@ class Findings:
     """[n] rows that belong to no class."""
     duplicate_of: Tensor | None = None
     """[n] the id of one row among each row's copies and itself, the same for all of them."""
+    neighbours: Tensor | None = None
+    """[n, 3] the ids of each row's nearest others, for people to look at."""
     remarks: list[str] = field(default_factory=list)
     """Sentences that the user should read."""
 

@@ -9,13 +9,13 @@ from distlnl.labelling.final_head import final_head
 from distlnl.labelling.judge import judge
 from distlnl.labelling.noise import blend
 from distlnl.labelling.probe import Probe
-from distlnl.labelling.table import Columns, prefixed, section
+from distlnl.labelling.table import RESTING, Columns, prefixed, section
 from distlnl.labelling.verdicts import Findings
 from distlnl.methods.base import Method, Recipe, Stage, Workspace, apportion, constant, cosine
 from distlnl.methods.pencil import FitLabels, LearnLabels, Pencil, default_rate
 from distlnl.progress import Event
 
-_JUDGED = "judged_"
+_JUDGED = f"{RESTING}judged_"
 _LOWEST_LOGIT = -10.0
 """Labels start no further apart than PENCIL's own, or they could never move."""
 REFINED_SHARE = 0.5
@@ -41,6 +41,7 @@ class Judge(Stage):
         work.rows |= {
             "off_topic": found.off_topic,
             "first_copy": found.first_copy,
+            "neighbours": found.neighbours,
             "weight": found.weight,
         }
 
@@ -116,5 +117,6 @@ class Auto(Method):
             unjudged=found.blind,
             off_topic=work.rows["off_topic"],
             duplicate_of=work.rows["first_copy"],
+            neighbours=work.rows["neighbours"],
             remarks=found.remarks(),
         )

@@ -8,16 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from distlnl.collectives import Group
+from distlnl.data.augment import View
 from distlnl.labelling.noise import Evidence
 from distlnl.labelling.table import Columns, LabelCodec
 from distlnl.labelling.verdicts import Findings
 from distlnl.models.network import Network
+from distlnl.neighbors.search import KnnSettings
 from distlnl.progress import Report
 from distlnl.settings import Settings
+from distlnl.tasks.base import Task
 
 Schedule = Callable[[float], float]
 """A value for each point of a stage, from 0 at its first step to 1 after its last."""
@@ -32,6 +35,15 @@ class Recipe:
     codec: LabelCodec
     pretrained: bool
     frozen: bool
+    task: Task
+    view: View
+    """How the `data.*` settings vary a picture."""
+    knn: KnnSettings
+    rows: int
+    """Draws in an epoch."""
+    batch_size: int
+    class_shares: Tensor
+    """[C] of those draws, on the device."""
     visits: float
     """How often an epoch draws a row, on average."""
 
@@ -70,6 +82,9 @@ class Workspace(Protocol):
     def evidence(self, rows: Tensor | None = None) -> Evidence:
         """The network's logits for the unaugmented rows, or for those in a mask [n]."""
 
+    def renew(self, *parts: str) -> None:
+        """Give the `encoder` or the `head` the weights that a new run would start with."""
+
     def find_test_copies(self, vectors: Tensor, centre: Tensor, cosine: float) -> None:
         """Report `val` and `test` pictures that are this close to a train row's direction."""
 
@@ -78,10 +93,19 @@ class Workspace(Protocol):
 class Batch:
     """A rank's share of a step."""
 
+    group: Group
     inputs: list[Tensor]
     """For each view, images [B, 3, S, S] or cached features [B, D]."""
     given: Tensor
     """[B] class ids."""
+    target: Tensor
+    """[B, ...] the annotation in the task's own form, moved and mirrored as the first view is."""
+    ids: Tensor
+    """[B] row ids."""
+    luck: Tensor
+    """[B, views, 2] uniform random numbers that belong to the samples, whichever rank has them."""
+    coins: Tensor
+    """[4] uniform random numbers that belong to the step."""
     weight: Tensor
     """[B] each sample's share of the global batch; 0 for padding and held-out rows."""
     rows: Columns
@@ -98,6 +122,8 @@ class Outcome:
     """[B, C]"""
     rows: Columns = field(default_factory=dict)
     """New values for columns of the label table."""
+    clipped: tuple[Tensor, float] | None = None
+    """A further loss [B], and the norm that its global gradient is cut to before it is added."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,12 +135,22 @@ class Stage:
     lr: Schedule
     holds_out: bool = False
     """Whether the held-out rows stay out of the loss."""
+    views: tuple[View, ...] | None = None
+    """Default: one, as the `data.*` settings say."""
 
+    terms: ClassVar[tuple[str, ...]] = ()
+    """Parts of the loss that `step` returns among its rows, for the metrics."""
+    idle: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the parameters that this stage does not train."""
     moves_labels: ClassVar[bool] = False
     """Whether the collapse guard watches this stage."""
 
     def begin(self, work: Workspace) -> None:
         """Work before the first epoch. It is done once, and its result is committed."""
+
+    def takes(self, work: Workspace) -> Tensor:
+        """[n] the rows that an epoch may draw."""
+        return work.given >= 0
 
     def step(self, network: Network, batch: Batch) -> Outcome:
         """The loss and the row update. Tensors only, so that a GPU can replay it as a graph."""
@@ -134,6 +170,10 @@ class Method(Settings):
 
     def default_epochs(self, *, pretrained: bool) -> int:
         return 30 if pretrained else 60
+
+    def extras(self, network: Network, recipe: Recipe) -> nn.Module:
+        """State that all ranks hold alike. It is committed as `network.extras`, and not shipped."""
+        return nn.Module()
 
     def start(self, work: Workspace) -> Columns:
         """The label table of a new run."""

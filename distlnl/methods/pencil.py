@@ -3,18 +3,16 @@
 A row holds label logits u; d = softmax(u) is its label, and f the network's prediction.
 """
 
-import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from distlnl.labelling.noise import blend, spare_small_classes
-from distlnl.labelling.probe import Probe, careful_belief, probe
 from distlnl.labelling.table import Columns, LabelCodec, one_hot
 from distlnl.labelling.verdicts import Findings
+from distlnl.methods import correcting
 from distlnl.methods.base import (
     Batch,
     Method,
@@ -32,8 +30,6 @@ from distlnl.progress import Event
 Form = Literal["code", "paper"]
 
 START_LOGIT = 10.0
-MEMORISING = 0.03
-"""How much better than held-out rows the others must be predicted for the warm-up to end."""
 
 
 def network_loss(logits: Tensor, label_logits: Tensor, beta: float) -> Tensor:
@@ -83,10 +79,7 @@ class WarmUp(Stage):
     ends_early: bool = True
 
     def enough(self, metrics: dict[str, Any]) -> bool:
-        if not self.ends_early or not metrics["held_out_rows"]:
-            return False
-        lead = metrics["agreement"] - metrics["held_out_agreement"]
-        return bool(lead > MEMORISING + 0.5 / math.sqrt(metrics["held_out_rows"]))
+        return self.ends_early and correcting.memorising(metrics)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,12 +94,11 @@ class LearnLabels(Stage):
     """lambda / B_ref, for equal parts of the stage."""
     decays: bool = False
 
+    terms: ClassVar[tuple[str, ...]] = ("loss_kl", "loss_entropy")
     moves_labels: ClassVar[bool] = True
 
     def begin(self, work: Workspace) -> None:
-        if "probe" not in work.notes["details"]:
-            # The last moment at which the network has not taught itself.
-            work.notes["details"]["probe"] = asdict(probe(work.evidence(work.held_out)))
+        correcting.probe_network(work)
         if self.alpha * self.codec.classes >= (2 if self.form == "code" else 1):
             text = f"With alpha {self.alpha:g} and {self.codec.classes} classes no label can flip."
             work.report(Event(f"{text} Lower pencil.alpha to correct labels."))
@@ -116,7 +108,10 @@ class LearnLabels(Stage):
         with torch.no_grad():
             gradient = label_gradient(logits, labels, batch.given, self.alpha, self.form)
             rows = self.codec.compress(labels - self._rate(batch.progress) * gradient, batch.given)
-        return Outcome(network_loss(logits, labels, self.beta), logits, rows)
+            entropy = torch.special.entr(logits.softmax(1)).sum(1)
+        loss = network_loss(logits, labels, self.beta)
+        divergence = loss.detach() * self.codec.classes - self.beta * entropy
+        return Outcome(loss, logits, rows | {"loss_kl": divergence, "loss_entropy": entropy})
 
     def _rate(self, progress: Tensor) -> Tensor | float:
         rate: Tensor | float = self.rates[0]
@@ -137,9 +132,9 @@ class FitLabels(Stage):
 
 
 class Pencil(Method):
-    alpha: float | None = Field(None, ge=0)
+    alpha: float | None = Field(default=None, ge=0)
     """The pull toward the given label. Default: 1 / classes."""
-    beta: float = Field(0.4, ge=0)
+    beta: float = Field(default=0.4, ge=0)
     """The weight of the entropy loss, which makes predictions decisive."""
     label_lr: PositiveFloat | tuple[PositiveFloat, ...] | None = None
     """The paper's lambda; a list gives one for each equal part of the stage. Default: derived from
@@ -167,6 +162,7 @@ class Pencil(Method):
     def stages(self, recipe: Recipe) -> list[Stage]:
         warmup, learn, finetune = apportion(recipe.epochs, self.proportions)
         codec = recipe.codec
+        rates: tuple[float, ...]
         if self.label_lr is None:
             rates = (default_rate(learn * recipe.visits) * codec.classes,)
         else:
@@ -201,11 +197,4 @@ class Pencil(Method):
         ]
 
     def conclude(self, work: Workspace) -> Findings:
-        """A moved label is only a doubt until the probe shows that the network may be followed."""
-        codec, given = work.codec, work.given
-        found, evidence = Probe(**work.notes["details"]["probe"]), work.evidence()
-        sample = evidence.sample(work.seed)
-        careful = careful_belief(evidence, sample, replace(found, power=probe(sample).power))
-        belief = blend(codec, given, careful, work.rows, found.boldness)
-        belief = spare_small_classes(codec, given, belief, work.class_sizes.float())
-        return Findings(belief, doubted=codec.best(work.rows) != given, remarks=found.remarks())
+        return correcting.findings(work, work.rows)

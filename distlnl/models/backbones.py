@@ -17,6 +17,20 @@ class Encoder(nn.Sequential):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
 
 
+class Pyramid(nn.Sequential):
+    """An encoder's last map at each of its three coarsest resolutions."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(*list(encoder)[:-2])
+
+    def forward(self, input: Tensor) -> list[Tensor]:
+        maps = {}
+        for layer in self:
+            input = layer(input)
+            maps[input.shape[-1]] = input
+        return list(maps.values())[-3:]
+
+
 def _conv(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
 

@@ -7,8 +7,8 @@ import torch
 
 from distlnl.data.augment import Preprocessing
 from distlnl.errors import ConfigError
-from distlnl.models.backbones import BUILT_IN
-from distlnl.models.network import Network
+from distlnl.models.backbones import BUILT_IN, Pyramid
+from distlnl.models.network import DenseNetwork, Network
 from distlnl.settings import Settings, nearest
 
 DEFAULT_ENCODER = "vit_small_patch14_dinov2.lvd142m"
@@ -54,23 +54,31 @@ def preprocessing(name: str, size: int | None, picture_side: int | None) -> Prep
 
 
 def build_network(
-    name: str, size: int, outputs: int, *, pretrained: bool, seed: int = 0
+    name: str, size: int, outputs: int, *, pretrained: bool, seed: int = 0, dense: bool = False
 ) -> Network:
     """A network on the CPU. The same arguments give the same weights."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        encoder = BUILT_IN[name]() if name in BUILT_IN else _timm_encoder(name, size, pretrained)
-        width = getattr(encoder, "head_hidden_size", None) or encoder.num_features
-        return Network(encoder, int(width), outputs)
+        encoder: Any = (
+            BUILT_IN[name]() if name in BUILT_IN else _timm_encoder(name, size, pretrained, dense)
+        )
+        if not dense:
+            return Network(
+                encoder, getattr(encoder, "head_hidden_size", None) or encoder.num_features, outputs
+            )
+        encoder = (Pyramid(encoder) if name in BUILT_IN else encoder).eval()
+        width = sum(each.shape[1] for each in encoder(torch.zeros(1, 3, size, size)))
+        return DenseNetwork(encoder, width, outputs, size)
 
 
-def _timm_encoder(name: str, size: int, pretrained: bool) -> Any:
+def _timm_encoder(name: str, size: int, pretrained: bool, dense: bool) -> Any:
     import timm
 
     options: dict[str, Any] = {"img_size": size} if _timm_facts(name).fixed_input_size else {}
+    options |= {"features_only": True, "out_indices": (-3, -2, -1)} if dense else {"num_classes": 0}
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+        return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # The hub client, its HTTP library and timm each raise their own.
         cause = str(error).strip().partition("\n")[0]
         if not pretrained:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from distlnl.collectives import Group
 
@@ -34,8 +35,8 @@ class Head(nn.Linear):
     @torch.no_grad()
     def fold(self) -> None:
         """Move the standardisation into the weights: a plain linear layer then gives the same."""
-        self.weight /= self.scale
-        self.bias -= self.weight @ self.centre
+        self.weight.div_(self.scale)
+        self.bias.sub_(self.weight @ self.centre)
         self.centre.zero_()
         self.scale.fill_(1)
 
@@ -45,13 +46,38 @@ class Network(nn.Module):
         super().__init__()
         self.encoder = encoder
         self.head = Head(width, outputs)
+        self.extras = nn.Module()
+        """Whatever else a method trains or remembers."""
 
     def encode(self, inputs: Tensor) -> Tensor:
         """Features [B, D] of images [B, 3, H, W]. Features from the cache pass through."""
         return inputs if inputs.ndim == 2 else self.encoder(inputs)
 
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.head(self.encode(inputs))
+        return self.classify(self.encode(inputs))
+
+
+class DenseNetwork(Network):
+    """FCN-8s: class scores from an encoder's last three resolutions, added and enlarged."""
+
+    def __init__(self, encoder: nn.Module, width: int, outputs: int, size: int) -> None:
+        super().__init__(encoder, width, outputs)
+        self._size = size
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """[B, D, h, w]"""
+        maps = self.encoder(inputs)
+        return torch.cat(
+            [functional.interpolate(m, maps[0].shape[2:], mode="bilinear") for m in maps], 1
+        )
+
+    def classify(self, features: Tensor) -> Tensor:
+        """[B, C, S, S]"""
+        logits = self.head(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return functional.interpolate(logits, (self._size, self._size), mode="bilinear")
 
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:

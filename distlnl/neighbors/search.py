@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from distlnl.collectives import Group
@@ -10,10 +11,20 @@ from distlnl.data import chance
 from distlnl.neighbors.cells import Cells, join_cells, make_cells
 from distlnl.neighbors.exact import Neighbours, nearest, usable
 from distlnl.neighbors.kernel import kernel_name
+from distlnl.settings import Settings
 
 EXACT_ROWS = 50_000
 RECALL = 0.95
 _SAMPLE = 1000
+
+
+class KnnSettings(Settings):
+    k: PositiveInt | None = None
+    """Neighbours that vote in Sel-CL. Default: half the median class, and 250 at most."""
+    every: PositiveInt = 1
+    """Epochs between Sel-CL's selections."""
+    recall: float = Field(default=RECALL, gt=0, le=1)
+    """The share of true neighbours that Sel-CL's search of a large set aims to find."""
 
 
 @dataclass(frozen=True, slots=True)

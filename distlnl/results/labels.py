@@ -9,13 +9,33 @@ from distlnl.engine.run import Run
 from distlnl.errors import RunError
 from distlnl.storage import read_parquet
 
+COLUMNS = [
+    "key",
+    "given",
+    "label",
+    "suggested",
+    "confidence",
+    "p_given",
+    "verdict",
+    "reason",
+    "duplicate_of",
+]
 
-def label_parts(run: Run) -> Iterator[pa.Table]:
-    """The label table in source order, a part at a time."""
-    missing = read_result(run).rows
+
+def label_parts(run: Run, columns: list[str] | None = COLUMNS) -> Iterator[pa.Table]:
+    """The label table in source order, a part at a time.
+
+    The files also hold each row's id as `row` and, for `auto`, the ids of its `neighbours`.
+    """
+    result = read_result(run)
+    if result.task != "class":
+        raise RunError(
+            f"{run.root} has no label table: only the class task has, not {result.task}."
+        )
+    missing = result.rows
     for place in run.labels.children():
         if place.name.startswith("part-"):
-            part = read_parquet(place).drop_columns("row")
+            part = read_parquet(place, columns)
             missing -= len(part)
             yield part
     if missing:

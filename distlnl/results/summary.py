@@ -68,7 +68,7 @@ def damaged_files(run: Run) -> list[str]:
             damaged_model(run, read_result(run), run.model.read() if run.model.exists() else b"")
         )
         try:
-            sum(map(len, label_parts(run)))
+            sum(map(len, label_parts(run, None) if read_result(run).task == "class" else []))
         except DistlnlError as error:
             faults.append(str(error))
     return list(dict.fromkeys(filter(None, faults)))

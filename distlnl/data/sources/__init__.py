@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from distlnl.data.sources import benchmarks, cifar, folders, image_parquet, tars
+from distlnl.data.sources import annotated, benchmarks, cifar, folders, image_parquet, tars
 from distlnl.data.sources.join import folder_with_label_file, with_label_file
 from distlnl.data.sources.label_files import read_label_file
 from distlnl.data.sources.listing import Listing, Request
@@ -43,7 +43,7 @@ def _read_layout(tree: Tree, request: Request) -> Listing:
     elif request.labels is not None:
         return folder_with_label_file(tree, request)
     else:
-        return benchmarks.read(tree, request) or folders.read(tree)
+        return benchmarks.read(tree, request) or annotated.read(tree, request) or folders.read(tree)
     return found if request.labels is None else with_label_file(found, tree.root, request)
 
 

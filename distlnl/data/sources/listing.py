@@ -43,6 +43,9 @@ class Sample(NamedTuple):
     offset: int = 0
     size: int = 0
     problem: str | None = MISSING
+    second: str | None = None
+    """A number's standard deviation, a pose's yaw, or the difficult classes."""
+    mask: File | None = None
 
     @classmethod
     def at(
@@ -70,6 +73,8 @@ class Request:
     labels: Location | None = None
     label_column: str = "label"
     file_column: str = "file"
+    second_column: str | None = None
+    task: str = "class"
     split: str | None = None
     subset: str | None = None
     report: Report = silent
@@ -82,6 +87,9 @@ class Listing:
     notes: list[Note] = field(default_factory=list)
     in_tars: bool = False
     """Whether the images lie in plain tars, from which training can read them."""
+    task: str = "class"
+    classes: tuple[str, ...] | None = None
+    """In their order, where the source declares them."""
 
 
 def merge_repeats(samples: Iterable[Sample], notes: list[Note]) -> list[Sample]:

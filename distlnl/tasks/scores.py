@@ -1,4 +1,4 @@
-"""Accuracy of a classifier on labelled rows."""
+"""How well a model does on labelled rows."""
 
 import math
 from collections.abc import Iterable
@@ -45,6 +45,10 @@ class Scores:
     top5: float
     per_class: dict[str, float]
 
+    @property
+    def headline(self) -> tuple[str, float]:
+        return "accuracy", self.accuracy
+
     def lines(self) -> list[str]:
         return [f"{str(self).capitalize()}."]
 
@@ -56,6 +60,29 @@ class Scores:
         )
         return text + (
             f" ({self.skipped:,} with no label or image left out)" if self.skipped else ""
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Measures:
+    """The metrics of a task other than `class`, the main one first."""
+
+    rows: int
+    metrics: dict[str, float]
+
+    @property
+    def headline(self) -> tuple[str, float]:
+        return next(iter(self.metrics.items()), ("rows", 0))
+
+    def lines(self) -> list[str]:
+        return [f"{self}."]
+
+    def __str__(self) -> str:
+        return ", ".join(
+            [
+                *(f"{name} {value:.4g}" for name, value in self.metrics.items()),
+                f"on {self.rows:,} rows",
+            ]
         )
 
 

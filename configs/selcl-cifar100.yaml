@@ -1,0 +1,2 @@
+extends: selcl-cifar10
+selcl: {alpha: 0.75, beta: 0.35}
