@@ -20,11 +20,15 @@ __all__ = [
     "StoppedError",
     "demo",
     "eval",
+    "export",
     "inspect",
+    "judge",
     "labels",
     "pack",
     "predict",
+    "report",
     "train",
+    "tune",
 ]
 
 _MODULES = {"inspect": "data", "pack": "data", "eval": "predict"}

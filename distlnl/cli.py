@@ -20,6 +20,15 @@ app = typer.Typer(
 
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="The --out of a `train`.")]
 Table = Annotated[str, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]")]
+Preset = Annotated[str | None, typer.Option(metavar="PRESET|FILE", help="Settings.")]
+Trusted = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Labels known to be right: key, label.")
+]
+Workers = Annotated[
+    str | None,
+    typer.Option(metavar="N|MIN:MAX", help="Default: one for each GPU, or what the cluster has."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -27,6 +36,10 @@ def _show(result: Any, as_json: bool) -> None:
     print(
         json.dumps(dataclasses.asdict(result), indent=1) if as_json else "\n".join(result.lines())
     )
+
+
+def _show_place(place: str, as_json: bool) -> None:
+    print(json.dumps({"out": place}) if as_json else f"Wrote {place}")
 
 
 def _show_written(out: str, counts: Counter[str], as_json: bool) -> None:
@@ -93,11 +106,11 @@ def pack(
 
 @app.command()
 def inspect(
-    place: Annotated[str, typer.Argument(metavar="DATASET|RUN")],
+    place: Annotated[str, typer.Argument(metavar="DATASET|RUN|SWEEP")],
     verify: Annotated[bool, typer.Option("--verify", help="Check every checksum.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Describe a dataset or a run."""
+    """Describe a dataset, a run or a sweep."""
     _show(distlnl.inspect(place, verify=verify), as_json)
 
 
@@ -105,17 +118,10 @@ def inspect(
 def train(
     data: Annotated[str, typer.Argument(help="A dataset, or a local source to pack first.")],
     out: Annotated[str, typer.Option(metavar="RUN", help="Where the run goes. Repeat to resume.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]")] = None,
-    config: Annotated[str | None, typer.Option(metavar="PRESET|FILE", help="Settings.")] = None,
-    workers: Annotated[
-        str | None,
-        typer.Option(
-            metavar="N|MIN:MAX", help="Default: one for each GPU, or what the cluster has."
-        ),
-    ] = None,
-    trusted: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Labels known to be right: key, label.")
-    ] = None,
+    overrides: Overrides = None,
+    config: Preset = None,
+    workers: Workers = None,
+    trusted: Trusted = None,
     truth: Annotated[
         str | None, typer.Option(metavar="FILE", help="True labels that only score the result.")
     ] = None,
@@ -136,6 +142,52 @@ def train(
 
 
 @app.command()
+def tune(
+    data: Annotated[str, typer.Argument(help="A dataset, or a local source to pack first.")],
+    out: Annotated[
+        str, typer.Option(metavar="SWEEP", help="Where the sweep goes. Repeat to resume.")
+    ],
+    overrides: Overrides = None,
+    config: Preset = None,
+    trials: Annotated[int, typer.Option(metavar="N", min=1, help="Settings to try.")] = 16,
+    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="For each trial.")] = None,
+    trusted: Trusted = None,
+    as_json: Json = False,
+) -> None:
+    """Search for the best settings, and write them to SWEEP/best.yaml."""
+    result = distlnl.tune(
+        data,
+        out,
+        config=config,
+        trials=trials,
+        workers=workers,
+        trusted=trusted,
+        overrides=overrides or (),
+        progress=True,
+    )
+    _show(result, as_json)
+
+
+@app.command()
+def report(run: Annotated[str, typer.Argument(metavar="RUN|SWEEP")], as_json: Json = False) -> None:
+    """Write report.html, in which to look at the verdicts and review them."""
+    _show_place(distlnl.report(run), as_json)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    dest: Annotated[str, typer.Argument(help="A new folder.")],
+    format: Annotated[
+        str, typer.Option(metavar="timm|dataset", help="The model, or clean shards.")
+    ] = "timm",
+    as_json: Json = False,
+) -> None:
+    """Write the model or the corrected data in a form that needs no distlnl."""
+    _show_place(distlnl.export(run, dest, format=format, progress=True), as_json)
+
+
+@app.command()
 def labels(run: RunFolder, out: Table, as_json: Json = False) -> None:
     """Write the corrected label table."""
     _show_written(out, Counter(distlnl.labels(run, out)["verdict"].to_pylist()), as_json)
@@ -149,10 +201,11 @@ def predict(
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="Of a dataset. Default: all.")
     ] = None,
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Classify images."""
-    table = distlnl.predict(run, images, out, split=split, progress=True)
+    table = distlnl.predict(run, images, out, split=split, workers=workers, progress=True)
     read = table.column(1).is_valid().to_pylist()
     _show_written(out, Counter("predicted" if each else "unreadable" for each in read), as_json)
 
@@ -162,10 +215,11 @@ def evaluate(
     run: RunFolder,
     data: Annotated[str, typer.Argument(help="A dataset, or a local source.")],
     split: Annotated[str, typer.Option(metavar="NAME", help="The split to score.")] = "test",
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Score the model on labelled images."""
-    _show(distlnl.eval(run, data, split=split, progress=True), as_json)
+    _show(distlnl.eval(run, data, split=split, workers=workers, progress=True), as_json)
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ def predict(
     out: PathLike | None = None,
     *,
     split: str | None = None,
+    workers: int | str | None = None,
     progress: bool = False,
 ) -> pa.Table:
     """`key`, `label` and `confidence` for an image file, a folder or a dataset's splits.
@@ -46,7 +47,12 @@ def predict(
 
 
 def eval(
-    run: PathLike, data: PathLike, *, split: str = "test", progress: bool = False
+    run: PathLike,
+    data: PathLike,
+    *,
+    split: str = "test",
+    workers: int | str | None = None,
+    progress: bool = False,
 ) -> Scores | Measures:
     """Score the run's model on a split of a dataset or source. A source without splits is one."""
     with display(progress) as report, tempfile.TemporaryDirectory() as scratch:

@@ -8,14 +8,15 @@ from torch import Tensor
 
 from distlnl.collectives import Group
 from distlnl.data import chance
-from distlnl.neighbors.cells import Cells, join_cells, make_cells
+from distlnl.neighbors.blocks import MOST_PROBES, TILE, join_cells, probes
+from distlnl.neighbors.cells import Cells, make_cells
 from distlnl.neighbors.exact import Neighbours, nearest, usable
 from distlnl.neighbors.kernel import kernel_name
 from distlnl.settings import Settings
 
 EXACT_ROWS = 50_000
 RECALL = 0.95
-_SAMPLE = 1000
+_SAMPLE = 400
 
 
 class KnnSettings(Settings):
@@ -30,6 +31,7 @@ class KnnSettings(Settings):
 @dataclass(frozen=True, slots=True)
 class SearchRecord:
     kernel: str
+    """What multiplied the blocks. FAISS makes the cells of a large set in any case."""
     exact: bool
     recall: float
     """The share of true neighbours found, measured on a sample of rows."""
@@ -62,22 +64,20 @@ def self_join(
     drawn = chance.uniform(seed, "recall", ids) * total / _SAMPLE
     sample = (usable(vectors) & (drawn < 2)).nonzero()[:, 0]
     truth, tuning = exactly(sample), drawn[sample] < 1
-    budget = _budget(group, cells, sample[tuning], truth.ids[tuning], total, recall)
-    found = join_cells(group, vectors, total, cells, k, max(budget, 2 * k))
+    tiles = _tiles(group, cells, vectors[sample[tuning]], truth.ids[tuning], total, recall)
+    found = join_cells(group, cells, total, k, max(tiles, 2 * k // TILE + 1))
     # By cosine and not by id, as any of several copies is as good a neighbour as another.
     hits = found.cosines[sample[~tuning]] >= truth.cosines[~tuning, -1:] - 1e-6
     hit, wanted = group.sum(torch.tensor([hits.sum(), hits.numel()])).tolist()
-    return found, SearchRecord(kernel, False, hit / max(wanted, 1))
+    return found, SearchRecord("torch", False, hit / max(wanted, 1))
 
 
-def _budget(
-    group: Group, cells: Cells, rows: Tensor, truth: Tensor, total: int, recall: float
+def _tiles(
+    group: Group, cells: Cells, queries: Tensor, truth: Tensor, total: int, recall: float
 ) -> int:
-    """How many rows a cell must be matched against to find that share of these true neighbours."""
-    own = cells.of_row[rows]
+    """How many tiles a query needs to find that share of these true neighbours."""
     theirs = group.fetch(cells.of_row, truth.flatten().clamp(min=0).long(), total).view_as(truth)
-    reach = cells.reach(own)
-    needed = torch.full((len(rows), len(cells.sizes)), total).scatter_(1, cells.nearby[own], reach)
+    nearest, ends = probes(cells, queries.float(), MOST_PROBES)
+    needed = ends[:, -1:].repeat(1, len(cells.sizes)).scatter_(1, nearest, ends)
     needed = group.gather(needed.gather(1, theirs.clamp(min=0))[truth >= 0]).sort().values
-    widest = int(cells.sizes[cells.nearby].sum(1).max())
-    return min(int(needed[int(recall * (len(needed) - 1))]) + 1, widest)
+    return int(needed[int(recall * (len(needed) - 1))])
