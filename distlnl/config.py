@@ -1,5 +1,6 @@
 """A run's settings: presets, YAML files and KEY=VALUE words, checked and completed."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -125,6 +126,8 @@ def validate(values: Mapping[str, Any]) -> Config:
                 if key in k.split(".") and k.partition(".")[0] not in set(METHODS) - {method}
             ]
             raise ConfigError(f"There is no setting {key!r}.{nearest(key, alike or KEYS)}")
+        if isinstance(value, bool) and "bool" not in str(KEYS[key].annotation):
+            raise ConfigError(f"{key} cannot be {value}. It is not a switch.")
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
     try:
@@ -195,6 +198,9 @@ def _read(
         raise ConfigError(f"{place} must hold lines of the form `key: value`.")
     base = content.pop("extends", None)
     inherited = _read(str(base), place.parent, (*seen, place)) if base else {}
+    keys = Counter(key for key, _ in _flatten(content))
+    if twice := [key for key, count in keys.items() if count > 1]:
+        raise ConfigError(f"{place}: {twice[0]} stands twice. Keep one.")
     return {**inherited, **dict(_flatten(content))}
 
 

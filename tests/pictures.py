@@ -6,10 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import safetensors.torch
+import torch
 from ranks import on_ranks
 
 import distlnl
 from distlnl import config as configs
+from distlnl.collectives import Group
 from distlnl.engine import lease, start
 from distlnl.engine.commit import manifests, read_file, read_manifest
 from distlnl.engine.link import Link
@@ -75,6 +77,8 @@ class StopAfter:
 
 
 def _rank(group, run, attempt, stop_after):
+    if run.record().config.device == "cuda":
+        group = Group(device=torch.device("cuda", 0))
     try:
         train_rank(group, Link(stopping=StopAfter(stop_after or 10**9)), run, attempt)
     except distlnl.StoppedError:

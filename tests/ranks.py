@@ -5,6 +5,7 @@ import os
 import pickle
 import tempfile
 from datetime import timedelta
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import torch
@@ -13,7 +14,7 @@ import torch.distributed as dist
 from distlnl.collectives import Group
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["torch", "torch.distributed", "torch._dynamo", "pyarrow"])
+_context.set_forkserver_preload(["torch._dynamo", "distlnl.engine.worker"])
 
 
 def _main(rank, size, folder, environment, function, arguments):
@@ -28,16 +29,26 @@ def _main(rank, size, folder, environment, function, arguments):
     dist.destroy_process_group()
 
 
-def on_ranks(size, function, *arguments):
-    """Each rank's result of `function(group, *arguments)`. The function is at module level."""
-    if size == 1:
-        return [function(Group(), *arguments)]
+def run_ranks(size, function, *arguments):
+    """Each rank's exit code and result of `function(group, *arguments)`, in processes of their own."""
     with tempfile.TemporaryDirectory() as folder:
         shared = (size, folder, dict(os.environ), function, arguments)
         ranks = [_context.Process(target=_main, args=(rank, *shared)) for rank in range(size)]
         for process in ranks:
             process.start()
-        for process in ranks:
-            process.join()
-        assert [process.exitcode for process in ranks] == [0] * size
-        return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(size)]
+        while running := [process.sentinel for process in ranks if process.is_alive()]:
+            wait(running)
+            if any(process.exitcode for process in ranks):
+                for process in ranks:
+                    process.terminate()
+        results = [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).glob("[0-9]"))]
+        return [process.exitcode for process in ranks], results
+
+
+def on_ranks(size, function, *arguments):
+    """Each rank's result. The function is at module level; one rank runs in this process."""
+    if size == 1:
+        return [function(Group(), *arguments)]
+    codes, results = run_ranks(size, function, *arguments)
+    assert codes == [0] * size
+    return results

@@ -208,6 +208,10 @@ class Commits:
         # No rank may write the next commit's files while rank 0 clears away unlisted ones.
         self._group.barrier()
 
+    def close(self) -> None:
+        """Wait for the background write, so that nothing is written once the lease is let go."""
+        self._pool.shutdown()
+
     def _prune(self) -> None:
         keep = {f"{manifest.number:06d}.json" for manifest in self._sound}
         keep |= {file.path for manifest in self._sound for file in manifest.files}

@@ -1,7 +1,7 @@
 """The feature cache. Its key is images, weights and preprocessing; never labels or ranks."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import safetensors.torch
 import torch
@@ -45,21 +45,41 @@ class FeatureCache:
         key = digest([self._key, samples.split.images_digest])
         return Location.of(cache_folder() / "features" / key)
 
-    def read(self, samples: Samples) -> tuple[Tensor, Tensor]:
-        """Features [n, D] for a rank's rows, and which of the rows [n] the cache lacks."""
+    def _files(self, samples: Samples) -> Iterator[tuple[Location, str, slice, slice]]:
+        """Files with some of a rank's rows: their digest, and those rows in the file and at home."""
         home = samples.home
-        width = self._inference.network.head.in_features
-        features = torch.empty(len(home), width, dtype=torch.float16)
-        missing = torch.ones(len(home), dtype=torch.bool)
         for place in self._folder(samples).children():
-            if not (name := re.fullmatch(r"(\d+)-(\d+)-(\w+)\.safetensors", place.name)):
-                continue
-            first = int(name[1])
-            start, stop = max(first, home.start), min(int(name[2]), home.stop)
-            if start < stop and digest([content := place.read()]) == name[3]:
-                rows = slice(start - home.start, stop - home.start)
-                stored = safetensors.torch.load(content)["features"]
-                features[rows], missing[rows] = stored[start - first : stop - first], False
+            if name := re.fullmatch(r"(\d+)-(\d+)-(\w+)\.safetensors", place.name):
+                first = int(name[1])
+                start, stop = max(first, home.start), min(int(name[2]), home.stop)
+                if start < stop:
+                    yield (
+                        place,
+                        name[3],
+                        slice(start - first, stop - first),
+                        slice(start - home.start, stop - home.start),
+                    )
+
+    def missing(self, samples: Samples) -> Tensor:
+        """[n] the rows that no file claims to hold."""
+        missing = torch.ones(len(samples.home), dtype=torch.bool)
+        for *_, rows in self._files(samples):
+            missing[rows] = False
+        return missing
+
+    def read(self, samples: Samples) -> tuple[Tensor, Tensor]:
+        """Features [n, D] for a rank's rows, and which of them [n] no whole file holds."""
+        count, width = len(samples.home), self._inference.network.head.in_features
+        features, missing = (
+            torch.empty(count, width, dtype=torch.float16),
+            torch.ones(count, dtype=torch.bool),
+        )
+        for place, name, stored, rows in self._files(samples):
+            if digest([content := place.read()]) == name:
+                features[rows], missing[rows] = (
+                    safetensors.torch.load(content)["features"][stored],
+                    False,
+                )
         return features, missing
 
     def fill(

@@ -8,6 +8,7 @@ import torch
 from distlnl.data import chance
 from distlnl.engine import logbook
 from distlnl.engine.commit import Commits, Position, State
+from distlnl.engine.estimate import estimate, refuse_excess
 from distlnl.engine.feed import Feed
 from distlnl.engine.guard import Guard
 from distlnl.engine.metrics import measure
@@ -27,7 +28,13 @@ class Loop:
         state = commits.load()
         if state:
             work.rows, work.notes = state.rows, state.notes
-        work.build(state.tensors if state else None)
+        weights = state.tensors if state else None
+        work.build(weights)
+        needs = estimate(work, work.unembedded())
+        refuse_excess(work, needs)
+        if not state:
+            work.report(Event(str(needs)))
+        work.fill(weights)
         if state is None:
             work.rows = tracked_columns(len(work.given)) | work.config.chosen.start(work)
         self._position = state.position if state else Position()

@@ -91,7 +91,7 @@ class RankWorkspace:
         train.given = torch.where(own, spoilt, train.given)
 
     def build(self, weights: dict[str, dict[str, Tensor]] | None) -> None:
-        """Make the network, new or from a commit, and load into memory what is read every epoch."""
+        """Make the network, new or from a commit."""
         model, shape = self.config.model, self.record.preprocessing
         download = bool(model.pretrained) and weights is None
         network = self.record.network(pretrained=download, seed=self.seed)
@@ -103,6 +103,17 @@ class RankWorkspace:
             network.encoder = nn.SyncBatchNorm.convert_sync_batchnorm(network.encoder)
         self.network = self.compute.place(network)
         self.inference = Inference(self.network, shape, self.compute)
+
+    def unembedded(self) -> int:
+        """This rank's images that the run will embed and the cache lacks."""
+        model = self.config.model
+        if not model.frozen and not (model.pretrained and self.config.chosen.judges):
+            return 0
+        return sum(int(self._cache.missing(samples).sum()) for samples in self.splits.values())
+
+    def fill(self, weights: dict[str, dict[str, Tensor]] | None) -> None:
+        """Load into memory what is read every epoch, and add the method's state to the network."""
+        model, network = self.config.model, self.network
         for name, samples in self.splits.items():
             if model.frozen:
                 features = self._features(name)

@@ -28,16 +28,18 @@ class LabelCodec:
 
     classes: int
 
-    def compress(self, logits: Tensor, given: Tensor) -> Columns:
+    def compress(self, logits: Tensor, given: Tensor, merit: Tensor | None = None) -> Columns:
         """Columns for logits [B, C]. The given class [B], if there is one, is always kept.
 
         The classes left out share their total probability equally, so the kept ones keep theirs.
+        They are kept by their `merit` [B, C], which by default is their logit.
         """
         logits = logits.float()
         if self.classes <= DENSE_CLASSES:
             return {"logits": logits}
         is_given = torch.arange(self.classes, device=logits.device) == given[:, None]
-        kept = logits.masked_fill(is_given, torch.inf).topk(TOP_CLASSES).indices
+        merit = logits if merit is None else merit
+        kept = merit.masked_fill(is_given, torch.inf).topk(TOP_CLASSES).indices
         rest = logits.scatter(1, kept, -torch.inf).logsumexp(1)
         return {
             "logits": logits.gather(1, kept),
@@ -83,8 +85,12 @@ class LabelCodec:
 
     def certain(self, labels: Tensor, logit: float = 30.0) -> Columns:
         """Rows with this logit for their label [n], and 0 for every other class."""
-        parts = (labels[rows] for rows in self.chunks(len(labels)))
-        return join([self.compress(logit * one_hot(y, self.classes), y) for y in parts])
+        if self.classes <= DENSE_CLASSES:
+            return {"logits": logit * one_hot(labels, self.classes)}
+        first = torch.arange(TOP_CLASSES, dtype=torch.int32)
+        classes = (labels.clamp(min=0).int()[:, None] + first).remainder_(self.classes)
+        logits = logit * one_hot(labels.clamp(max=0), TOP_CLASSES)
+        return {"logits": logits, "classes": classes, "rest": torch.zeros(len(labels))}
 
     def chunks(self, rows: int, copies: int = 1) -> list[slice]:
         """Slices of rows that are small enough to expand at once. One, if there are no rows."""

@@ -1,6 +1,7 @@
 """The default method: embed, judge, refine with PENCIL unless the encoder is frozen, and finish."""
 
 from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 import torch
 
@@ -69,6 +70,9 @@ class Finish(Stage):
 
 
 class Auto(Method):
+    tables: ClassVar[int] = 3
+    judges: ClassVar[bool] = True
+
     def default_epochs(self, *, pretrained: bool) -> int:
         return 10 if pretrained else 60
 

@@ -168,6 +168,13 @@ class Stage:
 class Method(Settings):
     """A method's fields are its settings, under its name in the config."""
 
+    tables: ClassVar[int] = 0
+    """For the estimate: rows of label logits that it keeps for each sample."""
+    passes: ClassVar[float] = 1
+    """For the estimate: the work of a step, as a multiple of plain training's."""
+    judges: ClassVar[bool] = False
+    """For the estimate: whether it holds every row's features and neighbours."""
+
     def default_epochs(self, *, pretrained: bool) -> int:
         return 30 if pretrained else 60
 

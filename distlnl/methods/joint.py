@@ -67,9 +67,10 @@ class Observe(Stage):
     def step(self, network: Network, batch: Batch) -> Outcome:
         logits = network(batch.inputs[0])
         balance, entropy = regularisers(logits, batch.weight, self.prior, batch.group)
-        loss = soft_cross_entropy(logits, self.codec.expand(batch.rows))
+        targets = self.codec.expand(batch.rows)
+        loss = soft_cross_entropy(logits, targets)
         loss = loss + self.settings.alpha * balance + self.settings.beta * entropy
-        latest = self.codec.compress(logits.detach().log_softmax(1), batch.given)
+        latest = record(self.codec, logits.detach(), targets, batch.given)
         return Outcome(
             loss,
             logits,
@@ -109,6 +110,12 @@ class Alternate(Observe):
             work.rows[name][~work.pinned] = column[~work.pinned]
 
 
+def record(codec: LabelCodec, logits: Tensor, targets: Tensor, given: Tensor) -> Columns:
+    """ln f. A short row keeps the classes that lead in the target too, or their mean would sag."""
+    log_f = logits.log_softmax(1)
+    return codec.compress(log_f, given, log_f.logaddexp(targets.log_softmax(1) + 1))
+
+
 def mean_prediction(*records: Tensor) -> Tensor:
     """ln of the mean of the softmax of several logits [B, C]."""
     total = sum((record.softmax(1) for record in records), torch.tensor(1e-30))
@@ -131,6 +138,8 @@ class Retrain(Stage):
 
 
 class Joint(Method):
+    tables: ClassVar[int] = 13
+
     alpha: float = Field(default=0.8, ge=0)
     """The weight of the prior loss, which keeps all labels from going to one class."""
     beta: float = Field(default=0.4, ge=0)

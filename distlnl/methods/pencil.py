@@ -132,6 +132,8 @@ class FitLabels(Stage):
 
 
 class Pencil(Method):
+    tables: ClassVar[int] = 2
+
     alpha: float | None = Field(default=None, ge=0)
     """The pull toward the given label. Default: 1 / classes."""
     beta: float = Field(default=0.4, ge=0)

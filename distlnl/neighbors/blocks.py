@@ -14,30 +14,33 @@ from distlnl.collectives import Group
 from distlnl.neighbors.cells import Cells
 from distlnl.neighbors.exact import Neighbours
 
-TILE = 32
+_TILE_BITS = 5
+TILE = 1 << _TILE_BITS
 MOST_PROBES = 512
 """With about sqrt(N) rows in a cell, this keeps the time within N^1.5."""
 _WAVE_SCORES = 1 << 26
-_POOL_VALUES = 1 << 24
+_POOL_VALUES = 1 << 21
 
 
 def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk` along rows. On a CPU, NumPy's vectorised partition is three times as fast."""
-    if scores.is_cuda or k >= scores.shape[1]:
-        return scores.topk(min(k, scores.shape[1]))
+    """`topk` along rows, on the CPU. There, NumPy's vectorised partition is three times as fast."""
+    if scores.is_cuda:
+        values, places = scores.topk(k)
+        return values.cpu(), places.cpu()
+    rows = len(scores)
+    values, places = torch.empty(rows, k), torch.empty(rows, k, dtype=torch.int64)
 
-    def select(part: Tensor) -> tuple[Tensor, Tensor]:
-        places = np.argpartition(part.numpy(), -k, axis=1)[:, -k:]
-        values = np.take_along_axis(part.numpy(), places, 1)
-        order = np.argsort(-values, axis=1)
-        values, places = (
-            torch.from_numpy(np.take_along_axis(each, order, 1)) for each in (values, places)
-        )
-        return values, places
+    def select(part: slice) -> None:
+        matrix = scores.numpy()[part]
+        line = np.arange(len(matrix))[:, None]
+        best = np.argpartition(matrix, -k, axis=1)[:, -k:]
+        found = matrix.take(best + line * matrix.shape[1])
+        order = np.argsort(-found, axis=1) + line * k
+        values.numpy()[part], places.numpy()[part] = found.take(order), best.take(order)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        values, places = zip(*pool.map(select, scores.split(128)), strict=True)
-    return torch.cat(values), torch.cat(places)
+        list(pool.map(select, (slice(start, start + 128) for start in range(0, rows, 128))))
+    return values, places
 
 
 def tiles_of(cells: Cells) -> Tensor:
@@ -46,7 +49,8 @@ def tiles_of(cells: Cells) -> Tensor:
 
 def probes(cells: Cells, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each query's nearest cells [M, count], and how many tiles are filled after each."""
-    nearest = largest(queries @ cells.centres.to(queries.device).T, count)[1].cpu()
+    centres, count = cells.centres.to(queries.device).T, min(count, len(cells.sizes))
+    nearest = torch.cat([largest(part @ centres, count)[1] for part in queries.split(2048)])
     return nearest, tiles_of(cells)[nearest].cumsum(1)
 
 
@@ -112,8 +116,7 @@ def _wave(
             torch.mm(queries.index_select(0, asking), block.T, out=product[:, : len(block)])
             scores.index_copy_(0, target, product.view(-1, TILE))
 
-    cosines, best = (
-        each.cpu() for each in largest(scores[: rows * tiles].view(rows, tiles * TILE), k)
-    )
-    tile = source[: rows * tiles].view(rows, tiles).gather(1, best // TILE)
-    return Neighbours(members[tile, best % TILE], cosines)
+    cosines, best = largest(scores[: rows * tiles].view(rows, tiles * TILE), k)
+    # Each tile's shift from its place in the query's row to its place among the members.
+    shift = (source[: rows * tiles].view(rows, tiles) % len(members) - torch.arange(tiles)) * TILE
+    return Neighbours(members.take(best.add_(shift.gather(1, best >> _TILE_BITS))), cosines)

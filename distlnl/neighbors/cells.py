@@ -40,7 +40,7 @@ class Cells:
 
 def make_cells(group: Group, vectors: Tensor, total: int, seed: int) -> Cells:
     """Collective."""
-    count = max(1, min(round(2 * math.sqrt(total)), total // _TRAINING_ROWS))
+    count = max(1, min(2 * math.isqrt(total), total // _TRAINING_ROWS))
     centres = _centres(group, vectors, total, count, seed)
     rows, of_row, kernel = usable(vectors), torch.full((len(vectors),), -1), Kernel(group.device, 1)
     for part in rows.nonzero()[:, 0].split(65536):

@@ -1,5 +1,6 @@
 """The self-join: every row's nearest other rows, by cosine. Neighbour lists stay on their rank."""
 
+import time
 from dataclasses import dataclass
 
 import torch
@@ -35,6 +36,7 @@ class SearchRecord:
     exact: bool
     recall: float
     """The share of true neighbours found, measured on a sample of rows."""
+    seconds: float
 
 
 def self_join(
@@ -53,13 +55,14 @@ def self_join(
     recall is then measured on another.
     """
     home, kernel = group.home(total), kernel_name(group.device, k + 1)
+    started = time.monotonic()
     ids = torch.arange(home.start, home.stop)
 
     def exactly(rows: Tensor | slice) -> Neighbours:
         return nearest(group, vectors[rows], vectors, total, k + 1).without(ids[rows])
 
     if group.sum(usable(vectors).sum()) <= exact_rows:
-        return exactly(slice(None)), SearchRecord(kernel, True, 1.0)
+        return exactly(slice(None)), SearchRecord(kernel, True, 1.0, time.monotonic() - started)
     cells = make_cells(group, vectors, total, seed)
     drawn = chance.uniform(seed, "recall", ids) * total / _SAMPLE
     sample = (usable(vectors) & (drawn < 2)).nonzero()[:, 0]
@@ -69,7 +72,7 @@ def self_join(
     # By cosine and not by id, as any of several copies is as good a neighbour as another.
     hits = found.cosines[sample[~tuning]] >= truth.cosines[~tuning, -1:] - 1e-6
     hit, wanted = group.sum(torch.tensor([hits.sum(), hits.numel()])).tolist()
-    return found, SearchRecord("torch", False, hit / max(wanted, 1))
+    return found, SearchRecord("torch", False, hit / max(wanted, 1), time.monotonic() - started)
 
 
 def _tiles(

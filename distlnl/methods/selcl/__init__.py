@@ -1,7 +1,7 @@
 """Sel-CL and Sel-CL+ (Li et al., CVPR 2022): contrastive learning on pairs that neighbours vouch for."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -26,6 +26,9 @@ from distlnl.models.network import Network
 
 
 class SelCl(Method):
+    passes: ClassVar[float] = 6
+    judges: ClassVar[bool] = True
+
     alpha: float = Field(default=0.5, ge=0, le=1)
     """Each class's quota of confident rows is this quantile of the classes' agreeing rows."""
     beta: float = Field(default=0.25, ge=0, le=1)

@@ -1,0 +1,58 @@
+"""The CUDA path: graphs, mixed precision and resuming."""
+
+import pytest
+import torch
+from pictures import SMALL, committed, train_on
+
+import distlnl
+from distlnl.engine import step
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+SETTINGS = SMALL | {
+    "device": "cuda",
+    "epochs": 6,
+    "optim.name": "sgd",
+    "optim.lr": 0.002,
+    "precision": "float32",
+}
+
+
+def losses(run):
+    return [epoch["loss"] for epoch in distlnl.inspect(run).epochs]
+
+
+@pytest.mark.parametrize("method", ["ce", "pencil", "joint", "selcl", "dldl"])
+def test_replayed_graphs_train_as_eager_steps_and_the_cpu_do(noisy, tmp_path, monkeypatch, method):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    settings = SETTINGS | {"method": method, "data.augment": "crop" if method == "ce" else "shift"}
+    distlnl.train(noisy, tmp_path / "graphs", overrides=settings)
+    distlnl.train(noisy, tmp_path / "cpu", overrides=settings | {"device": "cpu"})
+    monkeypatch.setattr(step, "Replay", lambda function: function)
+    distlnl.train(noisy, tmp_path / "eager", overrides=settings)
+    for other in ("eager", "cpu"):
+        assert losses(tmp_path / "graphs") == pytest.approx(losses(tmp_path / other), rel=0.02)
+    assert torch.equal(
+        committed(tmp_path / "graphs")["visits"], committed(tmp_path / "eager")["visits"]
+    )
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("method", ["pencil", "selcl"])
+def test_mixed_precision_learns(noisy, tmp_path, method, precision):
+    settings = SMALL | {"device": "cuda", "method": method, "epochs": 12, "precision": precision}
+    result = distlnl.train(noisy, tmp_path, overrides=settings)
+    assert result.scores["test"].accuracy > 0.8
+    assert distlnl.eval(tmp_path, noisy).accuracy > 0.8
+
+
+def test_a_run_stopped_on_the_gpu_resumes(noisy, tmp_path):
+    settings = SMALL | {
+        "device": "cuda",
+        "method": "pencil",
+        "epochs": 6,
+        "commit.every_seconds": 0,
+    }
+    assert train_on(1, noisy, tmp_path, settings, stop_after=15) == "stopped"
+    assert distlnl.train(noisy, tmp_path, overrides=settings).scores["test"].accuracy > 0.8
+    assert committed(tmp_path)["visits"].tolist() == [6] * 90
