@@ -42,7 +42,7 @@ def _activation(width: int) -> nn.Module:
 def small() -> Encoder:
     """Four layers. GroupNorm makes its results independent of the number of workers."""
     layers: list[nn.Module] = []
-    for inputs, outputs in pairwise([3, 32, 64, 128, 256]):
+    for inputs, outputs in pairwise([3, 16, 32, 64, 256]):
         pool = [nn.MaxPool2d(2, ceil_mode=True)] if outputs < 256 else []
         layers += [_conv(inputs, outputs), *pool, nn.GroupNorm(8, outputs), nn.ReLU(inplace=True)]
     return Encoder(*layers, width=256)
