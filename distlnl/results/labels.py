@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distlnl.engine.result import read_result
 from distlnl.engine.run import Run
@@ -43,3 +45,14 @@ def label_parts(run: Run, columns: list[str] | None = COLUMNS) -> Iterator[pa.Ta
             f"{run.labels} lacks {missing:,} rows. Delete {run.result} and run `distlnl train` "
             "again, which writes them from the last commit."
         )
+
+
+def class_ids(table: pa.Table, column: str, classes: tuple[str, ...]) -> np.ndarray:
+    """[N] the place in `classes` of each name in a column, or -1 where it has none."""
+    found = pc.index_in(table[column], pa.array(classes))
+    return found.fill_null(-1).to_numpy().astype(np.int64)
+
+
+def having(table: pa.Table, column: str, value: str) -> np.ndarray:
+    """[N] the rows with this value."""
+    return pc.equal(table[column], value).fill_null(False).to_numpy()
