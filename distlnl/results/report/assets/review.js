@@ -57,7 +57,8 @@ function draw() {
   for (const button of $("views").children) {
     const { view } = button.dataset;
     const count = data.items.filter((item) => VIEWS[view](item) && inClass(item)).length;
-    button.lastChild.textContent = number(count);
+    const part = !$("class").value && data.totals[view] > count;
+    button.lastChild.textContent = number(count) + (part ? ` of ${number(data.totals[view])}` : "");
     button.ariaPressed = view === state.view;
     button.hidden = !count && view !== state.view && view !== "queue";
   }
@@ -96,7 +97,6 @@ function drawDesk(item) {
   offer("accept", agreed ? "Accept the given label" : "Accept the suggestion", item.suggested, item.confidence);
   offer("reject", "Reject it, keep the given label", item.given, item.p_given);
   $("reject").hidden = !disputed;
-  $("choose").querySelector("small").textContent = "Choose another class";
   $("choose").querySelector("b").textContent = other ?? "";
   $("choose").ariaPressed = other !== undefined;
   // A row with no readable picture has no suggestion, and no label can save it.

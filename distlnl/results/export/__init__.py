@@ -1,0 +1,1 @@
+"""A run's model and corrected data, in forms that need no distlnl."""
