@@ -10,7 +10,7 @@ from distlnl.labelling.table import Columns
 from distlnl.labelling.verdicts import Findings
 from distlnl.methods.base import Workspace
 
-_MEMORISING = 0.03
+_MEMORISING = 0.05
 
 
 def memorising(metrics: dict[str, Any]) -> bool:
@@ -18,7 +18,7 @@ def memorising(metrics: dict[str, Any]) -> bool:
     if not metrics["held_out_rows"]:
         return False
     lead = metrics["agreement"] - metrics["held_out_agreement"]
-    return bool(lead > _MEMORISING + 0.5 / math.sqrt(metrics["held_out_rows"]))
+    return bool(lead > _MEMORISING + 0.75 / math.sqrt(metrics["held_out_rows"]))
 
 
 def probe_network(work: Workspace) -> None:

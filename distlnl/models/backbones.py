@@ -1,16 +1,16 @@
 """Encoders that are built in. Each maps images [B, 3, H, W] to features [B, num_features]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from torch import Tensor, nn
 
 
 class Encoder(nn.Sequential):
-    """Layers, then global average pooling."""
+    """Layers that keep the picture's plane, then a top: by default, global average pooling."""
 
-    def __init__(self, *layers: nn.Module, width: int) -> None:
-        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    def __init__(self, *layers: nn.Module, width: int, top: Sequence[nn.Module] = ()) -> None:
+        super().__init__(*layers, nn.Sequential(*top or (nn.AdaptiveAvgPool2d(1), nn.Flatten())))
         self.num_features = width
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
@@ -21,7 +21,7 @@ class Pyramid(nn.Sequential):
     """An encoder's last map at each of its three coarsest resolutions."""
 
     def __init__(self, encoder: Encoder) -> None:
-        super().__init__(*list(encoder)[:-2])
+        super().__init__(*list(encoder)[:-1])
 
     def forward(self, input: Tensor) -> list[Tensor]:
         maps = {}
@@ -42,10 +42,17 @@ def _activation(width: int) -> nn.Module:
 def small() -> Encoder:
     """Four layers. GroupNorm makes its results independent of the number of workers."""
     layers: list[nn.Module] = []
-    for inputs, outputs in pairwise([3, 16, 32, 64, 256]):
-        pool = [nn.MaxPool2d(2, ceil_mode=True)] if outputs < 256 else []
-        layers += [_conv(inputs, outputs), *pool, nn.GroupNorm(8, outputs), nn.ReLU(inplace=True)]
-    return Encoder(*layers, width=256)
+    for inputs, outputs in pairwise([3, 16, 32, 64]):
+        pool = nn.MaxPool2d(2, ceil_mode=True)
+        layers += [_conv(inputs, outputs), pool, nn.GroupNorm(4, outputs), nn.ReLU(inplace=True)]
+    dense = (
+        nn.AdaptiveAvgPool2d(4),
+        nn.Flatten(),
+        nn.Linear(1024, 256),
+        nn.LayerNorm(256),
+        nn.ReLU(),
+    )
+    return Encoder(*layers, width=256, top=dense)
 
 
 class _PreActBlock(nn.Module):
