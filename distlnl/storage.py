@@ -3,7 +3,9 @@
 import io
 import json
 import os
+import re
 import shutil
+import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,18 +18,55 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
-from distlnl.errors import DataError
+from distlnl.errors import ConfigError, DataError
 
 PathLike = str | os.PathLike[str]
 
 
+_S3_RETRIES = 11
+"""The pauses double from 25 ms, so that these ride out an outage of about a minute."""
+
+
 @cache
-def _filesystem(root: str, process: int) -> pafs.FileSystem:
+def _filesystem(root: str, endpoint: str | None, process: int) -> pafs.FileSystem:
     """One client for each bucket and process: a client inherited through fork fails at random."""
     try:
+        if root.startswith("s3://"):
+            return _s3(root.removeprefix("s3://"), endpoint)
         return pafs.FileSystem.from_uri(root)[0]
     except pa.ArrowException as error:
         raise DataError(f"{root}: {error}. Use a path, or an s3:// or gs:// URI.") from None
+
+
+def _s3(bucket: str, endpoint: str | None) -> pafs.FileSystem:
+    """A patient client, after an impatient one has shown that the bucket is there."""
+
+    def client(retries: int) -> pafs.FileSystem:
+        return pafs.S3FileSystem(
+            endpoint_override=endpoint,
+            region=region,
+            connect_timeout=10,
+            request_timeout=30,
+            allow_delayed_open=True,
+            retry_strategy=pafs.AwsDefaultS3RetryStrategy(retries),
+        )
+
+    retries = os.environ.get("DISTLNL_S3_RETRIES", str(_S3_RETRIES))
+    if not retries.isdecimal() or not int(retries):
+        raise ConfigError(f"DISTLNL_S3_RETRIES is {retries!r}. Set it to 1 or more.")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    try:
+        region = region if endpoint else pafs.resolve_s3_region(bucket)
+        if client(4).get_file_info(bucket).type == pafs.FileType.NotFound:
+            raise DataError(f"There is no bucket s3://{bucket}. Check the name, or create it.")
+    except OSError as error:
+        # A key for one prefix may not ask about its bucket. A wrong key fails at the first file.
+        if "ACCESS_DENIED" not in str(error):
+            raise DataError(
+                f"s3://{bucket} cannot be reached from {socket.gethostname()} ({error}). Check "
+                "AWS_ENDPOINT_URL there, and run the command again once the storage answers."
+            ) from None
+    return client(int(retries))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +80,12 @@ class Location:
         if isinstance(place, Location):
             return place
         text = os.fspath(place).removeprefix("file://")
+        if re.match(r"(s3|gs|gcs)://([^/]*[:@]|.*\?\w+=)", text):
+            raise DataError(
+                "A URI with keys or options in it would be stored with the run, so it is refused. "
+                "Write s3://BUCKET/PATH, and set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
+                "AWS_ENDPOINT_URL on each node."
+            )
         return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
 
     def __str__(self) -> str:
@@ -65,7 +110,8 @@ class Location:
         if self.is_local:
             return pafs.LocalFileSystem(), self.uri
         scheme, _, path = self.uri.partition("://")
-        return _filesystem(f"{scheme}://{path.partition('/')[0]}", os.getpid()), path
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return _filesystem(f"{scheme}://{path.partition('/')[0]}", endpoint, os.getpid()), path
 
     def _info(self) -> pafs.FileInfo:
         filesystem, path = self._resolve()
@@ -136,6 +182,19 @@ class Location:
         filesystem, path = self._resolve()
         with filesystem.open_output_stream(path, compression=None) as file:
             file.write(content)
+
+    def copy_from(self, source: "Location") -> None:
+        """Become a file of the same storage that never changes, without moving its bytes."""
+        if not self.is_local:
+            filesystem, path = self._resolve()
+            filesystem.copy_file(source._resolve()[1], path)
+            return
+        self.remove()
+        with self.staged() as draft:
+            try:
+                draft.hardlink_to(source.uri)
+            except OSError:
+                shutil.copyfile(source.uri, draft)
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
@@ -213,4 +272,6 @@ def read_parquet(
                 seen = end
             return file.read_row_groups(groups, columns).slice(start - first, stop - start)
     except (OSError, pa.ArrowException) as error:
+        if "AWS Error" in str(error):
+            raise
         raise DataError(f"{place} is missing or damaged ({error}). Restore it.") from None

@@ -3,11 +3,14 @@
 import os
 import secrets
 import socket
+import threading
+import time
 from pathlib import Path
 
 from distlnl.cluster.messages import Shape, Workers
-from distlnl.errors import ConfigError, RunError
+from distlnl.errors import ConfigError, RunError, StoppedError
 from distlnl.hardware import cpu_count
+from distlnl.progress import Event, Report
 
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -15,6 +18,7 @@ _SETTINGS = {
     "RAY_COLOR_PREFIX": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
 }
+_NODE_PATIENCE_SECONDS = 900
 
 
 def join(address: str) -> None:
@@ -27,7 +31,7 @@ def join(address: str) -> None:
         raise RunError(f"The Ray cluster at {address} cannot be joined: {error}") from None
 
 
-def start_private(workers: int, scratch: Path, *, dashboard: bool = False) -> None:
+def start_private(workers: int, scratch: Path) -> None:
     """Start Ray for this job alone. Ray reads these settings on import, so none may come before."""
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -56,7 +60,7 @@ def start_private(workers: int, scratch: Path, *, dashboard: bool = False) -> No
         ray.init(
             address="local",
             num_cpus=max(cpu_count(), workers),
-            include_dashboard=dashboard,
+            include_dashboard=False,
             dashboard_port=port,
             object_store_memory=100 << 20,
             runtime_env={"env_vars": {"HOME": home}},
@@ -65,28 +69,57 @@ def start_private(workers: int, scratch: Path, *, dashboard: bool = False) -> No
         os.environ["HOME"] = home
 
 
-def fit(workers: Workers, device: str) -> Shape:
-    """The workers that the cluster can hold: one for each GPU, or else for each node."""
+def _hosts(gpu: bool) -> list[tuple[int, int]]:
+    """The cores of each living node, and the most workers that it can take."""
     import ray
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpu = device == "cuda" or (device == "auto" and any(node.get("GPU") for node in nodes))
-    hosts = [
-        (int(node.get("CPU", 0)), int(node.get("GPU" if gpu else "CPU", 0)))
-        for node in nodes
-        if node.get("CPU") and (node.get("GPU") or not gpu)
-    ]
+    hosts = [(int(n.get("CPU", 0)), int(n.get("GPU" if gpu else "CPU", 0))) for n in nodes]
+    return [host for host in hosts if all(host)]
 
-    def room(cpus: int) -> int:
-        return sum(min(cores // cpus, places) for cores, places in hosts)
 
-    least = workers.least or max(1, room(1) if gpu else len(hosts))
+def room(gpu: bool, cpus: int = 1) -> int:
+    """The workers with so many cores that the cluster can hold."""
+    return sum(min(cores // cpus, places) for cores, places in _hosts(gpu))
+
+
+def fit(workers: Workers, device: str) -> Shape:
+    """The workers that the cluster can hold: one for each GPU, or else for each node."""
+    gpu = device == "cuda" or (device == "auto" and bool(_hosts(True)))
+    hosts, places = _hosts(gpu), room(gpu)
+    least = workers.least or max(1, places if gpu else len(hosts))
     most = workers.most or least
-    if room(1) < least:
+    if places < least:
         raise ConfigError(
             f"{least} workers need a {'GPU and a core' if gpu else 'core'} each, and the cluster "
-            f"has room for {room(1)}. Lower --workers or add nodes; on a cluster that scales "
+            f"has room for {places}. Lower --workers or add nodes; on a cluster that scales "
             "itself, use --workers MIN:MAX."
         )
     sizes = range(max(cores for cores, _ in hosts), 0, -1)
-    return Shape(least, most, gpu, next(cpus for cpus in sizes if room(cpus) >= min(most, room(1))))
+    return Shape(least, most, gpu, next(n for n in sizes if room(gpu, n) >= min(most, places)))
+
+
+def mention_wait(shape: Shape, report: Report) -> None:
+    """Ray queues a job behind others without a word."""
+    import ray
+
+    free = ray.available_resources()
+    cores, gpus = free.get("CPU", 0), free.get("GPU", 0)
+    if cores < shape.least * shape.cpus or gpus < shape.least * shape.gpu:
+        report(Event(f"Only {cores:g} cores and {gpus:g} GPUs are free. Waiting for other jobs."))
+
+
+def await_nodes(shape: Shape, report: Report, stop: threading.Event) -> None:
+    """After a node was lost, give the cluster time to replace it. Ray would wait for ever."""
+    deadline, told = time.monotonic() + _NODE_PATIENCE_SECONDS, False
+    while (places := room(shape.gpu, shape.cpus)) < shape.least:
+        lack = f"The cluster has room for {places} of {shape.least} workers"
+        if time.monotonic() > deadline:
+            raise RunError(f"{lack}. Add nodes or lower --workers, and run the command again.")
+        if not told:
+            told = True
+            report(
+                Event(f"{lack}. Waiting up to {_NODE_PATIENCE_SECONDS // 60} minutes for nodes.")
+            )
+        if stop.wait(2):
+            raise StoppedError

@@ -1,11 +1,16 @@
 """What passes between the caller and Ray's driver process."""
 
+import pickle
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from distlnl.errors import ConfigError
 
 STOP = "stop"
+RESTARTS = 3
+"""How often work is started again after it lost a process or a node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +54,36 @@ class Job:
     """A function and its arguments, pickled so that only the workers import them."""
     folder: str
     """Storage that every node should see."""
+
+    @classmethod
+    def of(
+        cls, shape: Shape, folder: str, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> "Job":
+        return cls(shape, pickle.dumps((function, arguments)), folder)
+
+
+@dataclass(frozen=True, slots=True)
+class SweepJob:
+    shape: Shape
+    """Of one trial."""
+    folder: str
+    attempt: str
+    """It holds the lease of that folder."""
+    trials: int
+
+
+@dataclass(frozen=True, slots=True)
+class MapJob:
+    """A function and its tasks, each pickled."""
+
+    function: bytes
+    tasks: list[bytes]
+    files: tuple[str, ...]
+    """Only nodes that see these take part."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """The result of one task of a `MapJob`."""
+
+    value: Any

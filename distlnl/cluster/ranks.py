@@ -7,7 +7,6 @@ all of Ray's output lands in one log file, and whatever ends the caller ends the
 import multiprocessing
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -22,7 +21,8 @@ from typing import Any
 
 import torch
 
-from distlnl.cluster.messages import STOP, Job, Shape, Workers
+from distlnl.cluster.address import cluster_address, refuse_passing_folder
+from distlnl.cluster.messages import STOP, Item, Job, MapJob, Shape, SweepJob, Workers
 from distlnl.collectives import Group
 from distlnl.engine.link import Link
 from distlnl.errors import ConfigError, RunError
@@ -88,7 +88,23 @@ class OnRay:
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Rank 0's result of `function(group, link, *arguments)`."""
-        job = Job(self.shape, pickle.dumps((function, arguments)), self._root.uri)
+        return self._await(Job.of(self.shape, self._root.uri, function, arguments))
+
+    def sweep(self, attempt: str, trials: int) -> None:
+        """Take the sweep that lies in the root folder to so many trials."""
+        self._await(SweepJob(self.shape, self._root.uri, attempt, trials))
+
+    def map(
+        self, function: Callable[[Any], Any], tasks: list[Any], files: list[Location]
+    ) -> Iterator[Any]:
+        """Like the built-in `map`, as Ray tasks on the nodes that see these files."""
+        _ = self.shape  # The driver's first answer.
+        pickled = [pickle.dumps(task) for task in tasks]
+        self._line.send(MapJob(pickle.dumps(function), pickled, tuple(map(str, files))))
+        while isinstance(answer := self._answer(), Item):
+            yield answer.value
+
+    def _await(self, job: Job | SweepJob) -> Any:
         self._line.send(job)
         with _gentle_signals(lambda: self._line.send(STOP), self._report):
             return self._answer()
@@ -122,19 +138,24 @@ def start_ranks(
     workers: Workers, device: str, root: Location, report: Report
 ) -> Iterator[InProcess | OnRay]:
     """Ranks on the cluster that the environment names, else on this machine."""
-    address = _cluster_address()
-    if address is None:
-        gpus = 0 if device == "cpu" else torch.cuda.device_count()
-        if gpus < (workers.least or 1) and (gpus or device == "cuda"):
-            raise ConfigError(
-                f"{workers.least or 1} workers need a GPU each, and this machine has {gpus}. "
-                "Lower --workers, or set device=cpu."
-            )
+    if cluster_address() is None:
+        gpus = _local_gpus(workers, device)
         most = min(workers.most or gpus, gpus) if gpus else workers.most or 1
         if most == 1:
             yield InProcess(gpus > 0, report)
             return
-        workers, device = Workers(most, most), "cuda" if gpus else "cpu"
+        workers = Workers(most, most)
+    with start_ray(workers, device, root, report) as ranks:
+        yield ranks
+
+
+@contextmanager
+def start_ray(workers: Workers, device: str, root: Location, report: Report) -> Iterator[OnRay]:
+    """Join the cluster that the environment names, else start a private Ray."""
+    address = cluster_address()
+    if address is None:
+        device = "cuda" if _local_gpus(workers, device) else "cpu"
+    refuse_passing_folder(root)
     ranks = OnRay(workers, device, address, root, report)
     try:
         yield ranks
@@ -142,17 +163,14 @@ def start_ranks(
         ranks.close()
 
 
-def _cluster_address() -> str | None:
-    ray = sys.modules.get("ray")
-    if ray and ray.is_initialized():
-        return ray.get_runtime_context().gcs_address
-    address = os.environ.get("RAY_ADDRESS")
-    if address and re.match(r"(https?|ray)://", address):
+def _local_gpus(workers: Workers, device: str) -> int:
+    gpus = 0 if device == "cpu" else torch.cuda.device_count()
+    if gpus < (workers.least or 1) and (gpus or device == "cuda"):
         raise ConfigError(
-            f"RAY_ADDRESS is {address}, a cluster's outer door. Submit the command there: "
-            "ray job submit --working-dir . -- python -m distlnl train ... Or unset RAY_ADDRESS."
+            f"{workers.least or 1} workers need a GPU each, and this machine has {gpus}. "
+            "Lower --workers, or set device=cpu."
         )
-    return None if address in (None, "", "local") else address
+    return gpus
 
 
 @contextmanager

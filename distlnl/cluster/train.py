@@ -1,31 +1,38 @@
 """A job's ranks as Ray Train workers."""
 
+import os
 import pickle
+import tempfile
 import threading
 import time
 import traceback
 import uuid
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import ray.train.torch
 import torch
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch.config import _TorchBackend
 
-from distlnl.cluster.messages import Job
+from distlnl.cluster import connect
+from distlnl.cluster.messages import RESTARTS, Job
 from distlnl.collectives import Group
 from distlnl.engine.link import Link
 from distlnl.errors import DistlnlError, RunError, StoppedError
-from distlnl.progress import Event, Report, silent
+from distlnl.progress import Event, Report
 
-RESTARTS = 3
+Letter = Event | Exception | dict[str, Any]
+"""Progress, an error, or the metrics of an epoch."""
+
 _STEADY_SECONDS = 1200
 """A job that has run this long has earned its restarts back."""
 _TIMEOUT = timedelta(hours=6)
@@ -37,16 +44,16 @@ class _Mailbox:
     """Carries progress and errors from the workers, and a request to stop to them."""
 
     def __init__(self) -> None:
-        self._letters: list[Event | Exception] = []
+        self._letters: list[Letter] = []
         self._stop = False
 
-    def post(self, letter: Event | Exception) -> None:
+    def post(self, letter: Letter) -> None:
         self._letters.append(letter)
 
     def stopping(self) -> bool:
         return self._stop
 
-    def empty(self, stop: bool) -> list[Event | Exception]:
+    def empty(self, stop: bool) -> list[Letter]:
         self._stop, letters, self._letters = stop, self._letters, []
         return letters
 
@@ -64,6 +71,27 @@ class _FileRendezvous(TorchConfig):
         return _NoRendezvous
 
 
+def _use_ray_interface() -> None:
+    """Gloo would take the address of the host name, which is often a loopback one."""
+    own = ray.util.get_node_ip_address()
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+class _ClusterBackend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        worker_group.execute(_use_ray_interface)
+        super().on_start(worker_group, backend_config)
+
+
+@dataclass
+class _ClusterRendezvous(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _ClusterBackend
+
+
 def _work(setup: dict[str, Any]) -> Any:
     job, mailbox, context = setup["job"], setup["mailbox"], ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
@@ -74,8 +102,8 @@ def _work(setup: dict[str, Any]) -> Any:
     group = Group(
         rank, size, ray.train.torch.get_device() if job.shape.gpu else torch.device("cpu")
     )
-    report = mailbox.post.remote if rank == 0 else silent
-    link = Link(report, lambda: ray.get(mailbox.stopping.remote()), threads=job.shape.cpus)
+    post = mailbox.post.remote if rank == 0 else lambda letter: None
+    link = Link(post, lambda: ray.get(mailbox.stopping.remote()), post, threads=job.shape.cpus)
     function, arguments = pickle.loads(job.payload)
     try:
         result = function(group, link, *arguments)
@@ -86,7 +114,7 @@ def _work(setup: dict[str, Any]) -> Any:
         raise
 
 
-def _fit(job: Job, mailbox: Any, private: Path | None) -> Any:
+def _fit(job: Job, mailbox: Any, private: Path | None, scratch: str) -> Any:
     name, shape = f"job-{uuid.uuid4().hex[:12]}", job.shape
     workers: Any = shape.most if shape.least == shape.most else (shape.least, shape.most)
     trainer: Any = TorchTrainer(
@@ -96,7 +124,7 @@ def _fit(job: Job, mailbox: Any, private: Path | None) -> Any:
             "mailbox": mailbox,
             "rendezvous": private and f"file://{private}/{name}.store",
         },
-        torch_config=(_FileRendezvous if private else TorchConfig)(
+        torch_config=(_FileRendezvous if private else _ClusterRendezvous)(
             timeout_s=int(_TIMEOUT.total_seconds())
         ),
         scaling_config=ray.train.ScalingConfig(
@@ -105,43 +133,59 @@ def _fit(job: Job, mailbox: Any, private: Path | None) -> Any:
             resources_per_worker={"CPU": shape.cpus},
         ),
         # Commits are ours, so Ray's own folder holds nothing that anyone reads again.
-        run_config=ray.train.RunConfig(name=name, storage_path=str(private or f"{job.folder}/ray")),
+        run_config=ray.train.RunConfig(name=name, storage_path=scratch),
     )
     return trainer.fit().return_value
 
 
-def run_job(job: Job, report: Report, stop: threading.Event, private: Path | None) -> Any:
+def run_job(
+    job: Job,
+    report: Report,
+    stop: threading.Event,
+    private: Path | None,
+    epoch_done: Callable[[dict[str, Any]], None] = lambda metrics: None,
+) -> Any:
     """Run the job, and again from its last commit if a worker or node is lost.
 
     Ray would retry every failure. Here, an error that a retry cannot cure ends the job at once.
     """
-    mailbox: Any = _Mailbox.remote()  # type: ignore[attr-defined]
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    mailbox: Any = _Mailbox.options(label_selector=here).remote()  # type: ignore[attr-defined]
     pool, restarts = ThreadPoolExecutor(1), 0
-    while True:
-        fitting, started = pool.submit(_fit, job, mailbox, private), time.monotonic()
-        _relay(mailbox, lambda: bool(wait([fitting], 0.2).done), report, stop)  # noqa: B023
-        try:
-            return fitting.result()
-        except ray.train.TrainingFailedError as error:
-            traceback.print_exception(error)
+    connect.mention_wait(job.shape, report)
+    with tempfile.TemporaryDirectory(dir=private, ignore_cleanup_errors=True) as scratch:
+        while True:
+            fitting, started = pool.submit(_fit, job, mailbox, private, scratch), time.monotonic()
+            for letter in _letters(mailbox, fitting, job, report, stop):
+                if isinstance(letter, Exception):
+                    # Ray frees the workers' resources when it has seen them fail.
+                    wait([fitting], 20)
+                    raise letter
+                report(letter) if isinstance(letter, Event) else epoch_done(letter)
+            try:
+                return fitting.result()
+            except ray.train.TrainingFailedError as error:
+                traceback.print_exception(error)
+                cause = str(error).strip().rpartition("\n")[2]
             restarts = 1 if time.monotonic() - started > _STEADY_SECONDS else restarts + 1
             if stop.is_set():
-                raise StoppedError from None
+                raise StoppedError
             if restarts > RESTARTS:
-                cause = str(error).strip().rpartition("\n")[2]
                 raise RunError(
                     f"The workers failed {restarts} times in a row, last with: {cause} See "
                     f"{job.folder}/ray.log. The same command resumes from the last commit."
-                ) from None
+                )
             report(Event("A worker was lost. Starting again from the last commit."))
 
 
-def _relay(mailbox: Any, ended: Callable[[], bool], report: Report, stop: threading.Event) -> None:
-    """Pass the workers' progress on until they end; raise the first error that they post."""
-    over = False
+def _letters(
+    mailbox: Any, fitting: Future[Any], job: Job, report: Report, stop: threading.Event
+) -> Iterator[Letter]:
+    """What the workers post, until they end."""
+    over, looked = False, time.monotonic()
     while not over:
-        over = ended()
-        for letter in ray.get(mailbox.empty.remote(stop.is_set())):
-            if isinstance(letter, Exception):
-                raise letter
-            report(letter)
+        over = bool(wait([fitting], 0.2).done)
+        yield from ray.get(mailbox.empty.remote(stop.is_set()))
+        if not over and time.monotonic() - looked > 5:
+            connect.await_nodes(job.shape, report, stop)
+            looked = time.monotonic()

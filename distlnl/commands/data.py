@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from distlnl.cluster.packing import shard_tasks
 from distlnl.data import pack as packing
 from distlnl.data.index import Dataset
 from distlnl.data.summary import DatasetSummary, summarise
@@ -11,6 +12,7 @@ from distlnl.progress import display
 from distlnl.storage import Location, PathLike
 
 if TYPE_CHECKING:
+    from distlnl.engine.sweep.record import Summary
     from distlnl.results.summary import RunSummary
 
 
@@ -31,7 +33,7 @@ def pack(
     progress: bool = False,
 ) -> DatasetSummary:
     """Pack a source into a dataset, or add it to one. Repeat the call to resume."""
-    with display(progress) as report:
+    with display(progress) as report, shard_tasks(Location.of(dataset), report) as map_tasks:
         packed = packing.pack(
             source,
             dataset,
@@ -45,13 +47,14 @@ def pack(
             verify=verify,
             subset=subset,
             max_unusable=max_unusable,
+            map_tasks=map_tasks,
             report=report,
         )
     return summarise(packed)
 
 
-def inspect(place: PathLike, *, verify: bool = False) -> "DatasetSummary | RunSummary":
-    """Describe a dataset or a run. With `verify`, damage is an error that names the files."""
+def inspect(place: PathLike, *, verify: bool = False) -> "DatasetSummary | RunSummary | Summary":
+    """Describe a dataset, run or sweep. With `verify`, damage is an error that names the files."""
     root = Location.of(place)
     if Dataset.lies_at(root):
         dataset = Dataset.open(root)
@@ -59,11 +62,19 @@ def inspect(place: PathLike, *, verify: bool = False) -> "DatasetSummary | RunSu
         for split in dataset.splits:
             dataset.split(split).check_shards()
         return summarise(dataset)
-    if not root.is_folder() or not (root / "run.json").exists():
-        raise DataError(f"{place} is neither a dataset nor a run. `distlnl pack` makes a dataset.")
+    if not root.is_folder() or not any((root / n).exists() for n in ("run.json", "sweep.json")):
+        raise DataError(
+            f"{place} is neither a dataset nor a run or sweep. `distlnl pack` makes a dataset."
+        )
     from distlnl.engine.run import Run
+    from distlnl.engine.sweep.record import Sweep
     from distlnl.results import summary
 
+    if (sweep := Sweep(root)).exists():
+        found = sweep.summary()
+        runs = [sweep.run(trial) for trial in found.trials] if verify else []
+        _refuse([fault for run in runs for fault in summary.damaged_files(run)])
+        return found
     _refuse(summary.damaged_files(Run(root)) if verify else [])
     return summary.summarise(Run(root))
 

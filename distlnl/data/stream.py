@@ -22,11 +22,14 @@ from torch import Tensor
 
 from distlnl.data.augment import DICE, GEOMETRY, Preprocessing, View, render
 from distlnl.data.decode import BadImage
+from distlnl.data.shard_cache import ShardReader, readers
 from distlnl.errors import DataError
 from distlnl.storage import Location
 
 T = TypeVar("T")
 Content = bytes | memoryview | None
+_Run = list[list[int]]
+"""The slot, offset, size and checksum of images that are read in one piece."""
 
 EXTENT = ["shard", "offset", "size", "checksum"]
 """The index columns that locate an image."""
@@ -35,6 +38,7 @@ _GAP = 16 << 10
 """Reading through this many unwanted bytes is cheaper than a second read."""
 _REMOTE_READS = 32
 _PIECE_PIXELS = 1 << 19
+_RESTORE = "Restore it, or pack the source again into a new dataset."
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,8 +155,14 @@ def _ahead(start: Callable[..., T], items: Iterable[object], depth: int) -> Iter
 
 def _read_ranges(shards: list[Location], windows: Iterable[Window]) -> Iterator[_Files]:
     pool = ThreadPoolExecutor(1 if all(s.is_local for s in shards) else _REMOTE_READS, "read")
+    sources = readers(shards)
 
-    def start(window: Window) -> tuple[Window, list[Content], list[Future[None]]]:
+    def read(source: ShardReader, runs: list[_Run], contents: list[Content]) -> list[Future[None]]:
+        """Take what this machine has in one go, and ask for the other ranges side by side."""
+        absent = [run for run in runs if not _take(source.shard, source.at_hand, run, contents)]
+        return [pool.submit(_fetch, source, run, contents) for run in absent]
+
+    def start(window: Window) -> tuple[Window, list[Content], list[Future[list[Future[None]]]]]:
         extents = window.extents.numpy()
         contents: list[Content] = [None] * len(extents)
         order = np.lexsort((extents[:, 1], extents[:, 0]))
@@ -161,19 +171,17 @@ def _read_ranges(shards: list[Location], windows: Iterable[Window]) -> Iterator[
         apart = (shard[1:] != shard[:-1]) | (offset[1:] - (offset + size)[:-1] > _GAP)
         edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(order)] if len(order) else []
         slots = np.column_stack([order, extents[order, 1:]]).tolist()
-        # A local shard is opened once for all its ranges; remote ranges are asked for side by side.
-        tasks: dict[tuple[int, int], list[list[list[int]]]] = {}
+        tasks: dict[int, list[_Run]] = {}
         for first, stop in pairwise(edges):
-            number = int(shard[first])
-            task = (number, 0 if shards[number].is_local else first)
-            tasks.setdefault(task, []).append(slots[first:stop])
-        work = [pool.submit(_read, shards[n], runs, contents) for (n, _), runs in tasks.items()]
+            tasks.setdefault(int(shard[first]), []).append(slots[first:stop])
+        work = [pool.submit(read, sources[n], runs, contents) for n, runs in tasks.items()]
         return window, contents, work
 
     try:
         for window, contents, work in _ahead(start, windows, 1):
             for future in work:
-                future.result()
+                for download in future.result():
+                    download.result()
             for first in range(0, len(contents), window.batch_size):
                 batch = slice(first, first + window.batch_size)
                 yield _Files(contents[batch], None if window.dice is None else window.dice[batch])
@@ -181,21 +189,31 @@ def _read_ranges(shards: list[Location], windows: Iterable[Window]) -> Iterator[
         pool.shutdown(cancel_futures=True)
 
 
-def _read(shard: Location, runs: list[list[list[int]]], contents: list[Content]) -> None:
-    """Read runs of (slot, offset, size, checksum) from one shard into `contents`."""
-    remedy = "Restore it, or pack the source again into a new dataset."
+def _take(
+    shard: Location, read: Callable[[int, int], bytes], run: _Run, contents: list[Content]
+) -> bool:
+    """Read a run into `contents`. False if its images are not all as they were packed."""
+    begin = run[0][1]
     try:
-        with shard.open() as file:
-            for run in runs:
-                begin = run[0][1]
-                data = memoryview(file.read_at(run[-1][1] + run[-1][2] - begin, begin))
-                for slot, offset, size, checksum in run:
-                    content = data[offset - begin : offset - begin + size]
-                    if len(content) != size or (checksum >= 0 and zlib.crc32(content) != checksum):
-                        raise DataError(
-                            f"The shard {shard} is cut or damaged: the image at byte {offset:,} "
-                            f"is not the one that was packed. {remedy}"
-                        )
-                    contents[slot] = content
+        data = memoryview(read(begin, run[-1][1] + run[-1][2] - begin))
     except OSError as error:
+        remedy = _RESTORE if shard.is_local else "Run the command again once the storage answers."
         raise DataError(f"The shard {shard} cannot be read ({error}). {remedy}") from None
+    for slot, offset, size, checksum in run:
+        content = data[offset - begin : offset - begin + size]
+        if len(content) != size or (checksum >= 0 and zlib.crc32(content) != checksum):
+            return False
+        contents[slot] = content
+    return True
+
+
+def _fetch(source: ShardReader, run: _Run, contents: list[Content]) -> None:
+    """The second try mends damage that arose on the way or in the cache."""
+    for anew in (False, True):
+        if _take(source.shard, partial(source.fetch, anew=anew), run, contents):
+            return
+    offset = next(offset for slot, offset, *_ in run if contents[slot] is None)
+    raise DataError(
+        f"The shard {source.shard} is cut or damaged: the image at byte {offset:,} is not the one "
+        f"that was packed. {_RESTORE}"
+    )

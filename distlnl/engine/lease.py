@@ -15,6 +15,11 @@ from distlnl.storage import Location
 
 LEASE, LOCK = "lease.json", ".lock"
 _BEAT_SECONDS = 3
+_RACE_SECONDS = 1
+
+
+class TakenError(RunError):
+    """Another job holds the folder."""
 
 
 @contextmanager
@@ -23,12 +28,7 @@ def hold(root: Location) -> Iterator[str]:
     attempt = uuid.uuid4().hex[:12]
     holder = {"attempt": attempt, "host": socket.gethostname(), "process": os.getpid()}
     with (_locked if root.is_local else _beating)(root, holder):
-        try:
-            yield attempt
-        finally:
-            with suppress(OSError, RunError):
-                check(root, attempt)
-                (root / LEASE).remove()
+        yield attempt
 
 
 def check(root: Location, attempt: str) -> None:
@@ -50,10 +50,18 @@ def _holder(root: Location) -> dict[str, object] | None:
         return None
 
 
-def _taken(root: Location) -> RunError:
+def _release(root: Location, holder: dict[str, object]) -> None:
+    with suppress(OSError, RunError):
+        check(root, str(holder["attempt"]))
+        (root / LEASE).remove()
+
+
+def _taken(root: Location) -> TakenError:
     holder = _holder(root)
     who = f" (process {holder['process']} on {holder['host']})" if holder else ""
-    return RunError(f"Another job{who} is working in {root}. Wait for it, or choose another --out.")
+    return TakenError(
+        f"Another job{who} is working in {root}. Wait for it, or choose another --out."
+    )
 
 
 @contextmanager
@@ -66,7 +74,10 @@ def _locked(root: Location, holder: dict[str, object]) -> Iterator[None]:
         except BlockingIOError:
             raise _taken(root) from None
         (root / LEASE).write_json(holder)
-        yield
+        try:
+            yield
+        finally:
+            _release(root, holder)
 
 
 @contextmanager
@@ -75,9 +86,14 @@ def _beating(root: Location, holder: dict[str, object]) -> Iterator[None]:
     if (before := _holder(root)) is not None:
         for _ in range(4):
             time.sleep(_BEAT_SECONDS)
-            if _holder(root) not in (before, None):
+            if (now := _holder(root)) is None:
+                break
+            if now != before:
                 raise _taken(root)
     (root / LEASE).write_json(holder)
+    # Of two jobs that both found the place free, the later write stands.
+    time.sleep(_RACE_SECONDS)
+    check(root, str(holder["attempt"]))
     ended = threading.Event()
 
     def beat() -> None:
@@ -86,8 +102,13 @@ def _beating(root: Location, holder: dict[str, object]) -> Iterator[None]:
                 check(root, str(holder["attempt"]))
                 (root / LEASE).write_json({**holder, "beat": time.time()})
 
-    threading.Thread(target=beat, daemon=True).start()
+        _release(root, holder)
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
     try:
         yield
     finally:
         ended.set()
+        # Storage that has gone away must not hold up the error that says so.
+        heart.join(_BEAT_SECONDS)
