@@ -5,6 +5,7 @@ import html
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ from pictures import COLOURS, FROZEN, SMALL, colour_folders, picture, truth_of, 
 
 import distlnl
 from distlnl.data.decode import decode
+from distlnl.engine.sweep.record import Summary, Sweep, Trial
 from distlnl.results.report import charts, classes, gallery, queue
+from distlnl.storage import Location
 
 
 @pytest.fixture(scope="module")
@@ -177,29 +180,17 @@ def test_another_task_has_scores_and_no_review(tmp_path):
 
 
 def test_a_sweep(tmp_path):
-    trials = [
-        {
-            "name": "<b>one</b>",
-            "status": "finished",
-            "score": 0.75,
-            "settings": {"optim.lr": 0.0123456, "task.axes": ["<i>"]},
-            "curve": [[1, 0.5], [2, 0.75]],
-            "test_accuracy": 0.7,
-        },
-        {"name": "two", "status": "failed", "score": None, "settings": {}, "curve": []},
-    ]
-    content = {"format": 1, "method": "pencil", "ranked_by": "val accuracy", "trials": trials}
-    (tmp_path / "sweep.json").write_text(json.dumps(content))
+    settings = {"optim.lr": 0.0123456, "task.axes": ["<i>"]}
+    one = Trial("<b>one</b>", settings, "finished", 0.75, [(1, 0.5), (2, 0.75)], 0.7)
+    two = Trial("two", {}, "failed")
+    summary = Summary(sweep="", method="pencil", ranked_by="val", metric="accuracy", trials=[])
+    Sweep(Location.of(tmp_path)).write(replace(summary, trials=[one, two]))
     words, _ = read(tmp_path)
-    assert "The best of 2 trials scores 75.0%" in words
-    assert "<b>one</b> finished 75.0% 70.0% 0.01235" in words
+    assert "The best of 2 trials scores 75.00%" in words
+    assert "<b>one</b> finished 75.00% 70.0% 0.01235" in words
     assert "two failed" in words
-
-    (tmp_path / "sweep.json").write_text(json.dumps({**content, "trials": trials[1:]}))
-    assert "No trial has a score" in read(tmp_path)[0]
-    (tmp_path / "sweep.json").write_text("{")
-    with pytest.raises(distlnl.RunError, match=r"sweep\.json is damaged"):
-        distlnl.report(tmp_path)
+    Sweep(Location.of(tmp_path)).write(replace(summary, trials=[two]))
+    assert "No trial has finished" in read(tmp_path)[0]
 
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path):

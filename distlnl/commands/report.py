@@ -1,6 +1,7 @@
 """`report`."""
 
 from distlnl.engine.run import Run
+from distlnl.engine.sweep.record import Sweep
 from distlnl.results.report import run as run_page
 from distlnl.results.report import sweep as sweep_page
 from distlnl.results.report.baseline import keep_plain
@@ -17,6 +18,6 @@ def report(run: PathLike, *, plain: PathLike | None = None) -> str:
     root = Location.of(run)
     if plain is not None:
         keep_plain(Run(root), Run.at(plain))
-    if root.is_folder() and (root / sweep_page.FILE).exists():
-        return str(sweep_page.write_report(root))
+    if Sweep(root).exists():
+        return str(sweep_page.write_report(Sweep(root)))
     return str(run_page.write_report(Run(root)))

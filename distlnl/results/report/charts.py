@@ -1,6 +1,7 @@
 """Line charts, laid out for the `chart` macro to draw as SVG."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,12 +36,15 @@ class Chart:
 
 
 def chart(
-    title: str, series: dict[str, Points], *, shares: bool, stages: dict[str, int] | None = None
+    title: str,
+    series: Mapping[str, Sequence[tuple[float, float]]],
+    *,
+    shares: bool,
+    stages: dict[str, int] | None = None,
 ) -> Chart | None:
     """Values by epoch. None if there are none."""
     finite = {
-        name: [(x, y) for x, y in points if y is not None and math.isfinite(y)]
-        for name, points in series.items()
+        name: [(x, y) for x, y in points if math.isfinite(y)] for name, points in series.items()
     }
     if not any(finite.values()):
         return None

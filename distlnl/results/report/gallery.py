@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from distlnl.data.index import Split
 from distlnl.errors import DataError
 from distlnl.results.labels import COLUMNS, having
-from distlnl.results.report.queue import TRUSTED, queue, risk, shown
+from distlnl.results.report.queue import TRUSTED, queue, shown
 from distlnl.results.report.thumbnails import Thumbnails
 
 PICTURE_BYTES = 14_000_000
@@ -32,7 +32,7 @@ def gallery(table: pa.Table, train: Split) -> dict[str, Any]:
     trusted = table.select(["key", "label"]).filter(having(table, "reason", TRUSTED))
     fits = trusted.nbytes <= TRUSTED_BYTES
     return {
-        "items": sorted(items[:count], key=lambda item: (item["turn"] or np.inf, -item["risk"])),
+        "items": sorted(items[:count], key=lambda item: item["turn"] or np.inf),
         "pictures": pictures,
         # Earlier decisions go into the download too, so that each round's file is complete.
         "trusted": list(zip(*trusted.to_pydict().values(), strict=True)) if fits else None,
@@ -47,13 +47,12 @@ def _items(table: pa.Table, places: np.ndarray, queued: np.ndarray) -> list[Item
     near = chosen["neighbours"] if "neighbours" in table.column_names else None
     others = {} if near is None else _look_up(table, "row", pc.list_flatten(near).cast(pa.int64()))
     lists = [[]] * len(items) if near is None else near.to_pylist()
-    for item, place, doubt, ids in zip(items, places, risk(chosen).tolist(), lists, strict=True):
+    for item, place, ids in zip(items, places.tolist(), lists, strict=True):
         original = originals.get(item["duplicate_of"])
         # A neighbour that the table lacks is in the dataset's `trusted` split.
         related = [others.get(n, {"row": n, "key": "", "label": None}) for n in ids if n >= 0]
         item |= {
             "turn": turns.get(place),
-            "risk": round(doubt, 4),
             "original": original,
             "neighbours": [each for each in related if each != original],
         }

@@ -44,6 +44,8 @@ function inClass(item) {
 function filter(choice = {}) {
   Object.assign(state, choice);
   state.items = data.items.filter((item) => VIEWS[state.view](item) && inClass(item));
+  // Storage order is shuffled, so a verdict's first page is not made of its weakest cases.
+  if (state.view !== "queue") state.items.sort((a, b) => a.row - b.row);
   state.at = Math.max(0, state.items.findIndex((item) => !VIEWS.decided(item)));
   draw();
 }
