@@ -8,7 +8,7 @@ import shutil
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -225,6 +225,10 @@ class Location:
             filesystem.delete_dir(path)
 
     def read_json(self) -> Any:
+        # An object's size and its bytes are two requests, and it may be replaced between them.
+        for _ in range(0 if self.is_local else 3):
+            with suppress(ValueError):
+                return json.loads(self.read())
         return json.loads(self.read())
 
     def write_json(self, value: Any) -> None:

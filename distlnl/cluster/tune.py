@@ -11,7 +11,7 @@ from ray import tune
 
 from distlnl.cluster import connect
 from distlnl.cluster.messages import RESTARTS, Shape, SweepJob, Workers
-from distlnl.cluster.search import MERIT, Search, halving
+from distlnl.cluster.search import Search, halving
 from distlnl.cluster.trial import TuneTrial
 from distlnl.engine.sweep.record import Sweep, Trial
 from distlnl.errors import RunError, StoppedError
@@ -87,8 +87,6 @@ def run_sweep(job: SweepJob, report: Report, stop: threading.Event, private: Pat
         tune.run(
             trainable,
             name="sweep",
-            metric=MERIT,
-            mode="max",
             resources_per_trial=tune.PlacementGroupFactory([needs]),
             search_alg=search,
             scheduler=halving(ledger.summary) if plan.tune.prune else None,

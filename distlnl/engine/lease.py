@@ -91,7 +91,8 @@ def _beating(root: Location, holder: dict[str, object]) -> Iterator[None]:
             if now != before:
                 raise _taken(root)
     (root / LEASE).write_json(holder)
-    # Of two jobs that both found the place free, the later write stands.
+    # Of two jobs that both found the place free, the later write stands. If it comes even later
+    # than this, the other job stops at its next `check`, before it commits anything.
     time.sleep(_RACE_SECONDS)
     check(root, str(holder["attempt"]))
     ended = threading.Event()

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, PositiveInt, TypeAdapter
 
 from distlnl.engine.run import Record, Run
-from distlnl.engine.sweep.space import Point, Space
+from distlnl.engine.sweep.space import Point, Space, brief
 from distlnl.errors import RunError
 from distlnl.settings import Settings
 from distlnl.storage import Location
@@ -112,7 +112,7 @@ class Summary:
                 trial.status,
                 str(trial.curve[-1][0]) if trial.curve else "",
                 self.shown(trial.score),
-                *(_cell(trial.settings.get(key)) for key in keys),
+                *(brief(trial.settings.get(key)) for key in keys),
             ]
             for trial in self.trials
         ]
@@ -129,12 +129,6 @@ class Summary:
             f"Best run:      {self.sweep}/trials/{self.best.name}",
             f"Best settings: {self.sweep}/best.yaml",
         ]
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_cell, value))}]"
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,11 +46,19 @@ class Range(BaseModel, frozen=True):
         return isinstance(value, number) and self.values[0] <= value <= self.values[1]
 
     def __str__(self) -> str:
-        return f"{self.kind}:{(',' if self.kind == 'choice' else ':').join(map(str, self.values))}"
+        return (
+            f"{self.kind}:{(',' if self.kind == 'choice' else ':').join(map(brief, self.values))}"
+        )
 
 
 Space = dict[str, Range]
 Point = dict[str, Any]
+
+
+def brief(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(brief, value))}]"
+    return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else str(value)
 
 
 def default_space(config: Config, classes: int) -> tuple[Space, Point]:
