@@ -8,9 +8,13 @@ from distlnl.errors import ConfigError, DataError, DistlnlError, RunError, Stopp
 if TYPE_CHECKING:
     from distlnl.commands.data import inspect, pack
     from distlnl.commands.demo import demo
+    from distlnl.commands.export import export
+    from distlnl.commands.judge import judge
     from distlnl.commands.labels import labels
     from distlnl.commands.predict import eval, predict
+    from distlnl.commands.report import report
     from distlnl.commands.train import train
+    from distlnl.commands.tune import tune
 
 __all__ = [
     "ConfigError",

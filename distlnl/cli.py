@@ -169,9 +169,15 @@ def tune(
 
 
 @app.command()
-def report(run: Annotated[str, typer.Argument(metavar="RUN|SWEEP")], as_json: Json = False) -> None:
+def report(
+    run: Annotated[str, typer.Argument(metavar="RUN|SWEEP")],
+    plain: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A method=ce run to compare with.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Write report.html, in which to look at the verdicts and review them."""
-    _show_place(distlnl.report(run), as_json)
+    _show_place(distlnl.report(run, plain=plain), as_json)
 
 
 @app.command()

@@ -164,7 +164,7 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Refuse a key that stands twice: PyYAML would drop the first in silence."""
         keys = [key.value for key, _ in node.value]
-        for key, _ in node.value:
+        for key, _ in reversed(node.value):
             if keys.count(key.value) > 1:
                 raise yaml.MarkedYAMLError(None, None, f"{key.value} stands twice", key.start_mark)
         return super().construct_mapping(node, deep)

@@ -36,6 +36,7 @@ def _doomed(group, run, attempt, victim, fuse, note):
         if fuse == 0 and group.rank == victim:
             Path(note).write_text(where)
             os.kill(os.getpid(), signal.SIGKILL)
+        return False
 
     def watch(event, arguments):
         if event in _EVENTS and str(arguments[0]).startswith(run.root.uri):

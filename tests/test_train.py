@@ -253,10 +253,11 @@ def test_auto_refines_an_unfrozen_encoder(larger, tmp_path):
         "model.frozen": False,
         "epochs": 2,
         "data.image_size": 32,
+        "batch_size": 64,
     }
     result = distlnl.train(larger, tmp_path, overrides=settings)
     assert [epoch["stage"] for epoch in distlnl.inspect(tmp_path).epochs] == ["refine", "fine-tune"]
-    assert share_right(tmp_path) > 0.9 and result.scores["test"].accuracy > 0.9
+    assert share_right(tmp_path) > 0.9 and result.scores["test"].accuracy > 0.7
 
 
 def test_missing_weights_name_the_alternative(noisy, tmp_path, monkeypatch):

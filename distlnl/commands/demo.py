@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from distlnl.commands.labels import labels
+from distlnl.commands.report import report
 from distlnl.commands.train import train
 from distlnl.storage import PathLike
 
@@ -35,6 +36,7 @@ class Demo:
         return [
             f"Labels right:  {self.labels_right_before:.1%} before, {self.labels_right_after:.1%} after",
             f"Test accuracy: {self.accuracy:.1%} with PENCIL, {self.plain_accuracy:.1%} with plain training",
+            f"Report: {self.run}/report.html",
             f"Labels: {self.run}/labels.csv",
         ]
 
@@ -73,6 +75,7 @@ def demo(out: PathLike = "distlnl-demo", *, progress: bool = False) -> Demo:
             overrides={**SETTINGS, "method": "ce"},
             progress=progress,
         )
+        report(out, plain=plain.run)
     rows = labels(out).to_pylist()
 
     def right(column: str) -> float:

@@ -10,6 +10,7 @@ from distlnl.engine.trusted import match
 from distlnl.engine.worker import train_rank
 from distlnl.progress import Event, display
 from distlnl.results.labels import label_parts
+from distlnl.results.report.run import write_report
 from distlnl.storage import PathLike, parquet_bytes
 from distlnl.tables import write_table
 
@@ -52,4 +53,6 @@ def train(
                 ranks.run(train_rank, run, attempt)
         if read_result(run).verdicts and not (run.root / "labels.csv").exists():
             write_table(label_parts(run), run.root / "labels.csv")
+        if not (run.root / "report.html").exists():
+            write_report(run)
     return read_result(run)

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from distlnl.engine import lease
-from distlnl.engine.guard import spare_vanishing
 from distlnl.engine.label_table import label_table
 from distlnl.engine.result import Audit, Result, write_result
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import Columns
-from distlnl.labelling.verdicts import VERDICTS, Reason, decide
+from distlnl.labelling.verdicts import VERDICTS, Reason, decide, spare_vanishing
 from distlnl.storage import parquet_bytes
 from distlnl.tasks.scores import Share
 
@@ -46,13 +45,8 @@ def finish(work: RankWorkspace, attempt: str) -> None:
 def _with_verdicts(work: RankWorkspace, result: Result) -> Result:
     group, run, train = work.group, work.run, work.train
     findings = work.config.chosen.conclude(work)
-    unaided = decide(
-        work.codec, findings, train.given, train.sound, torch.full_like(train.given, -1)
-    )
-    findings = spare_vanishing(work, findings, unaided["label"])
-    unaided = decide(
-        work.codec, findings, train.given, train.sound, torch.full_like(train.given, -1)
-    )
+    findings = spare_vanishing(group, work.record.classes, findings, work.given)
+    unaided = decide(work.codec, findings, train.given, train.sound)
     decided = decide(work.codec, findings, train.given, train.sound, work.trusted)
     decided["reason"][work.left_out] = Reason.LEFT_OUT.code
     table = label_table(work, decided, findings)

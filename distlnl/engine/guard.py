@@ -1,17 +1,16 @@
 """The collapse guard. A network that teaches itself can drift until classes swallow each other."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import RESTING, prefixed, section
-from distlnl.labelling.verdicts import Findings
+from distlnl.labelling.verdicts import WATCHED_ROWS, some_names, vanished_classes
 
 _SOUND = f"{RESTING}sound_"
-_WATCHED_ROWS = 10
 _HELD_OUT_ROWS = 30
 
 
@@ -31,10 +30,10 @@ class Guard:
         """What went wrong in the last epoch, if anything did. The sound labels are then back."""
         memory, sizes = self.work.notes["guard"], self._sizes()
         before = torch.tensor(memory["sizes"])
-        watched, vanished = before >= _WATCHED_ROWS, _vanished(before, sizes)
+        watched, vanished = before >= WATCHED_ROWS, vanished_classes(before, sizes)
         fault = None
         if vanished.sum() >= max(1, int(watched.sum()) / 10):
-            fault = f"classes vanished ({_list(self.work, vanished)})"
+            fault = f"classes vanished ({some_names(self.work.record.classes, vanished)})"
         falling = False
         if agreement is not None and rows >= _HELD_OUT_ROWS:
             best = memory["best"] = max(memory["best"], agreement)
@@ -59,26 +58,3 @@ class Guard:
     def _sizes(self) -> Tensor:
         work = self.work
         return work.count_classes(work.codec.best(work.rows).masked_fill(work.given < 0, -1))
-
-
-def _vanished(before: Tensor, after: Tensor) -> Tensor:
-    return (before >= _WATCHED_ROWS) & (after < 0.02 * before)
-
-
-def _list(work: RankWorkspace, classes: Tensor) -> str:
-    names = [work.record.classes[number] for number in classes.nonzero()[:, 0].tolist()]
-    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-
-
-def spare_vanishing(work: RankWorkspace, findings: Findings, labels: Tensor) -> Findings:
-    """The last guard, for every method: verdicts that end in these labels [n] empty no class."""
-    vanished = _vanished(
-        work.class_sizes, work.count_classes(labels.masked_fill(work.given < 0, -1))
-    )
-    if not vanished.any():
-        return findings
-    remark = (
-        f"Nearly all rows of some classes look like other classes ({_list(work, vanished)}). They "
-        "keep their labels, for review: these may be second names for a class."
-    )
-    return replace(findings, relabels=~vanished[work.given], remarks=[*findings.remarks, remark])

@@ -9,7 +9,7 @@ from torch import Tensor
 from distlnl.collectives import Group
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import Columns
-from distlnl.labelling.verdicts import Findings, Reason
+from distlnl.labelling.verdicts import Findings, named
 
 
 def label_table(work: RankWorkspace, decided: Columns, findings: Findings) -> pa.Table:
@@ -26,24 +26,12 @@ def label_table(work: RankWorkspace, decided: Columns, findings: Findings) -> pa
 def _name(work: RankWorkspace, decided: Columns) -> pa.Table:
     """The home rows as users read them: names in place of ids."""
     index = work.train.split.read(["key", "position", "problem"], work.train.home)
-
-    def names(ids: Tensor) -> pa.Array:
-        return pa.array(work.record.classes).take(pa.array(ids.numpy(), mask=ids.numpy() < 0))
-
-    verdict, reason = (
-        pa.array(texts).take(decided["reason"].numpy())
-        for texts in zip(*(r.value for r in Reason), strict=True)
-    )
+    columns = named(pa.array(work.record.classes), work.train.given, decided)
+    columns["reason"] = pc.coalesce(index["problem"], columns["reason"])
     return pa.table(
         {
             "key": index["key"],
-            "given": names(work.train.given),
-            "label": names(decided["label"]),
-            "suggested": names(decided["suggested"]),
-            "confidence": pa.array(decided["confidence"].numpy(), from_pandas=True),
-            "p_given": pa.array(decided["p_given"].numpy(), from_pandas=True),
-            "verdict": verdict,
-            "reason": pc.coalesce(index["problem"], reason),
+            **columns,
             "row": work.train.ids.numpy(),
             "position": index["position"],
         }

@@ -75,10 +75,10 @@ class Loop:
         work, guard = self._work, Guard(self._work) if stage.moves_labels else None
         if not self._position.begun:
             self._commits.settle(wait=True)
-            stage.begin(work)
-            work.rows |= {name: torch.zeros(len(work.given)) for name in stage.terms}
             if guard:
                 guard.begin()
+            stage.begin(work)
+            work.rows |= {name: torch.zeros(len(work.given)) for name in stage.terms}
             self._move(begun=True)
         if not stage.epochs:
             return

@@ -80,6 +80,7 @@ class Result:
         return [
             *lines,
             *(f"Note: {remark}" for remark in self.remarks),
+            f"Report: {self.run}/report.html",
             *[f"Labels: {self.run}/labels.csv"] * bool(self.verdicts),
             f"Model:  {self.run}/model.safetensors",
         ]

@@ -1,15 +1,19 @@
 """From beliefs to advice: keep, relabel, review or drop."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
+from distlnl.collectives import Group
 from distlnl.labelling.table import Columns, LabelCodec, join, take
 
 VERDICTS = ("keep", "relabel", "review", "drop")
 
+WATCHED_ROWS = 10
 DOUBT = 0.5
 """A label is flagged when its probability of being right is below this."""
 MARGIN = 0.35
@@ -59,7 +63,11 @@ class Findings:
 
 
 def decide(
-    codec: LabelCodec, findings: Findings, given: Tensor, sound: Tensor, trusted: Tensor
+    codec: LabelCodec,
+    findings: Findings,
+    given: Tensor,
+    sound: Tensor,
+    trusted: Tensor | None = None,
 ) -> Columns:
     """The columns `label`, `suggested`, `confidence`, `p_given` and `reason` (a code).
 
@@ -76,6 +84,7 @@ def decide(
         return {"suggested": suggested, "confidence": confidence, "p_given": p_given}
 
     result = join([summarise(rows) for rows in codec.chunks(len(given))])
+    trusted = torch.full_like(given, -1) if trusted is None else trusted
     vouched = trusted >= 0
     suggested = torch.where(vouched, trusted, result["suggested"])
     confidence = result["confidence"].masked_fill(vouched, 1)
@@ -106,4 +115,51 @@ def decide(
             ~sound | (given < 0) | (findings.unjudged & ~vouched), torch.nan
         ),
         "reason": reason,
+    }
+
+
+def vanished_classes(before: Tensor, after: Tensor) -> Tensor:
+    """[C] from the classes' sizes: those that had some rows, and have next to none left."""
+    return (before >= WATCHED_ROWS) & (after < 0.02 * before)
+
+
+def some_names(classes: Sequence[str], chosen: Tensor) -> str:
+    names = [classes[number] for number in chosen.nonzero()[:, 0].tolist()]
+    return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+
+
+def spare_vanishing(
+    group: Group, classes: Sequence[str], findings: Findings, given: Tensor
+) -> Findings:
+    """The last guard, for every method: the verdicts must empty no class. Collective."""
+    count, labelled = len(classes), given >= 0
+    labels = decide(LabelCodec(count), findings, given, labelled)["label"]
+    vanished = vanished_classes(
+        *(group.sum(torch.bincount(each[labelled], minlength=count)) for each in (given, labels))
+    )
+    if not vanished.any():
+        return findings
+    remark = (
+        f"Nearly all rows of some classes look like other classes ({some_names(classes, vanished)}). "
+        "They keep their labels, for review: these may be second names for a class."
+    )
+    return replace(findings, relabels=~vanished[given], remarks=[*findings.remarks, remark])
+
+
+def look_up(values: pa.Array, ids: Tensor) -> pa.Array:
+    """The values at some places, and null for a negative one."""
+    return values.take(pa.array(ids.numpy(), mask=ids.numpy() < 0))
+
+
+def named(classes: pa.Array, given: Tensor, decided: Columns) -> dict[str, pa.Array]:
+    """The columns of the label table that `decide` fills, as users read them."""
+    verdicts, reasons = map(pa.array, zip(*(reason.value for reason in Reason), strict=True))
+    return {
+        "given": look_up(classes, given),
+        "label": look_up(classes, decided["label"]),
+        "suggested": look_up(classes, decided["suggested"]),
+        "confidence": pa.array(decided["confidence"].numpy(), from_pandas=True),
+        "p_given": pa.array(decided["p_given"].numpy(), from_pandas=True),
+        "verdict": look_up(verdicts, decided["reason"]),
+        "reason": look_up(reasons, decided["reason"]),
     }
