@@ -64,7 +64,7 @@ class Config(Settings):
     """`auto` takes bfloat16 where the hardware has it, float16 on older GPUs, else float32."""
     eval_every: PositiveInt | None = None
     """Epochs between scorings of the `val` and `test` splits. Default: so that they take about a
-    tenth of the time. The last epoch is always scored."""
+    tenth of the time. The last epoch of a stage is always scored."""
     model: ModelSettings = ModelSettings()
     data: DataSettings = DataSettings()
     noise: NoiseSettings = NoiseSettings()

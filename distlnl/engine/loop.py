@@ -92,7 +92,7 @@ class Loop:
             timing = self._run_epoch(stage, epochs, stepper)
             self._move(epoch=self._position.epoch + 1, step=0)
             stage.after_epoch(work, self._position.epoch)
-            entry = self._log(stage, timing)
+            entry = self._log(stage, timing, last=self._position.epoch == epochs)
             if guard and (
                 fault := guard.check(entry.get("held_out_agreement"), entry["held_out_rows"])
             ):
@@ -194,11 +194,11 @@ class Loop:
                 f"again with another --out and an optim.lr below {work.config.optim.lr:g}."
             )
 
-    def _log(self, stage: Stage, timing: dict[str, float]) -> dict[str, Any]:
+    def _log(self, stage: Stage, timing: dict[str, float], *, last: bool) -> dict[str, Any]:
         work, history = self._work, self._work.notes["history"]
         epoch = len(history) + 1
         entry = {"epoch": epoch, "stage": stage.name, **measure(work, stage), **timing}
-        if epoch % self._eval_every == 0 or epoch == self._epochs:
+        if epoch % self._eval_every == 0 or last:
             for split, scores in work.scores().items():
                 entry[f"{split}_{scores.headline[0]}"] = scores.headline[1]
         history.append(entry)
