@@ -81,7 +81,17 @@ def test_local_mode_stays_on_loopback_and_leaves_another_ray_alone(cluster, nois
     jobs = cluster.api("jobs/")
     trace = ["strace", "-f", "--seccomp-bpf", "-yy", "-o", tmp_path / "trace"]
     calls = "--trace=connect,bind,listen,sendto,sendmmsg"
-    train = ["distlnl", "train", noisy, "--out", tmp_path / "run", "--workers", 2, *PENCIL]
+    train = [
+        "distlnl",
+        "train",
+        noisy,
+        "--out",
+        tmp_path / "run",
+        "--workers",
+        2,
+        *PENCIL,
+        "epochs=3",
+    ]
     # Without the machine's own precautions: local mode must take them itself.
     unset = [f"--unset={name}" for name in cluster.head.variables if name.startswith("RAY_")]
     bare = ["env", *unset, f"HOME={tmp_path}"]

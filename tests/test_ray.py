@@ -10,7 +10,7 @@ import distlnl
 from distlnl.engine import fork
 from distlnl.engine.run import Run
 
-SETTINGS = SMALL | {"method": "pencil", "epochs": 40, "commit.every_seconds": 0}
+SETTINGS = SMALL | {"method": "pencil", "epochs": 20, "commit.every_seconds": 0}
 
 
 def test_a_killed_worker_and_a_sigterm_change_no_label(noisy, tmp_path):

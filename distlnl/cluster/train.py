@@ -39,7 +39,7 @@ _TIMEOUT = timedelta(hours=6)
 """One rank may embed for hours while another has its share cached. Ray notices dead ranks."""
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=RESTARTS)
 class _Mailbox:
     """Carries progress and errors from the workers, and a request to stop to them."""
 
@@ -164,7 +164,7 @@ def run_job(
                 report(letter) if isinstance(letter, Event) else epoch_done(letter)
             try:
                 return fitting.result()
-            except ray.train.TrainingFailedError as error:
+            except (ray.train.TrainingFailedError, ray.exceptions.RayActorError) as error:
                 traceback.print_exception(error)
                 cause = str(error).strip().rpartition("\n")[2]
             restarts = 1 if time.monotonic() - started > _STEADY_SECONDS else restarts + 1
