@@ -26,7 +26,7 @@ def seconds(function, *arguments):
 
 
 def in_turn(ours, theirs, rounds):
-    """The median seconds of each, and the ratio theirs / ours of every round. The first warms up."""
+    """The median seconds of each, and each round's ratio theirs / ours, after one warm-up."""
     pairs = [(seconds(ours), seconds(theirs)) for _ in range(rounds + 1)][1:]
     return *map(statistics.median, zip(*pairs, strict=True)), [b / a for a, b in pairs]
 

@@ -30,7 +30,7 @@ def _main(rank, size, folder, environment, function, arguments):
 
 
 def run_ranks(size, function, *arguments):
-    """Each rank's exit code and result of `function(group, *arguments)`, in processes of their own."""
+    """Each rank's exit code and result of `function(group, *arguments)`, each in a new process."""
     with tempfile.TemporaryDirectory() as folder:
         shared = (size, folder, dict(os.environ), function, arguments)
         ranks = [_context.Process(target=_main, args=(rank, *shared)) for rank in range(size)]

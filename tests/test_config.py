@@ -28,7 +28,8 @@ def test_a_bad_setting_is_named_with_its_remedy(words, message):
 
 
 def test_words_override_a_file_which_overrides_what_it_extends(tmp_path):
-    text = "extends: pencil-cifar10\r\noptim:\r\n  lr: 1e-2\r\npencil.beta: 0.5\r\nseed: 3\r\nmodel:\r\n"
+    text = "extends: pencil-cifar10\r\noptim:\r\n  lr: 1e-2\r\n"
+    text += "pencil.beta: 0.5\r\nseed: 3\r\nmodel:\r\n"
     (tmp_path / "mine.yaml").write_bytes(text.encode("utf-8-sig"))
     found = config.load(tmp_path / "mine.yaml", ["seed=4"]).flat()
     assert [found[key] for key in ("optim.lr", "optim.name", "pencil.beta", "seed")] == [

@@ -34,8 +34,10 @@ class Demo:
 
     def lines(self) -> list[str]:
         return [
-            f"Labels right:  {self.labels_right_before:.1%} before, {self.labels_right_after:.1%} after",
-            f"Test accuracy: {self.accuracy:.1%} with PENCIL, {self.plain_accuracy:.1%} with plain training",
+            f"Labels right:  {self.labels_right_before:.1%} before, "
+            f"{self.labels_right_after:.1%} after",
+            f"Test accuracy: {self.accuracy:.1%} with PENCIL, "
+            f"{self.plain_accuracy:.1%} with plain training",
             f"Report: {self.run}/report.html",
             f"Labels: {self.run}/labels.csv",
         ]

@@ -146,7 +146,7 @@ def mirrored(view: View, dice: Tensor) -> Tensor:
 
 
 def moved(pixels: Tensor, view: View, dice: Tensor) -> Tensor:
-    """Shift by up to an eighth of the side, filling with grey, and mirror; `render` did a crop's."""
+    """Shift by up to an eighth of the side, and mirror. For a crop, `render` has done so."""
     if not view.decodes_alike or not (view.flip or view.augment == "shift"):
         return pixels
     count, size = pixels.shape[:2]

@@ -73,7 +73,7 @@ def plan_epoch(
     ids = ids[ids < total]
     repeats = group.fetch(draws, ids, total)
 
-    # A row belongs to the lane of its first draw, so it has one writer and is never twice in a batch.
+    # A row belongs to the lane of its first draw: it has one writer, and is once in a batch.
     starts = (ends[first - 1] if first else 0) + repeats.cumsum(0) - repeats
     held = (repeats > 0) & (starts >= low) & (starts < high)
     ids, repeats, starts = ids[held], repeats[held], starts[held]

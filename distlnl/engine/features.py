@@ -46,7 +46,7 @@ class FeatureCache:
         return Location.of(cache_folder() / "features" / key)
 
     def _files(self, samples: Samples) -> Iterator[tuple[Location, str, slice, slice]]:
-        """Files with some of a rank's rows: their digest, and those rows in the file and at home."""
+        """Files with some of a rank's rows: their digest, and those rows there and at home."""
         home = samples.home
         for place in self._folder(samples).children():
             if name := re.fullmatch(r"(\d+)-(\d+)-(\w+)\.safetensors", place.name):

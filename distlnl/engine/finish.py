@@ -46,6 +46,8 @@ def _with_verdicts(work: RankWorkspace, result: Result) -> Result:
     group, run, train = work.group, work.run, work.train
     findings = work.config.chosen.conclude(work)
     findings = spare_vanishing(group, work.record.classes, findings, work.given)
+    # The belief about a `validation` row never weighed its label.
+    findings = replace(findings, relabels=(work.given >= 0) & findings.relabels)
     unaided = decide(work.codec, findings, train.given, train.sound)
     decided = decide(work.codec, findings, train.given, train.sound, work.trusted)
     decided["reason"][work.left_out] = Reason.LEFT_OUT.code

@@ -12,7 +12,7 @@ from distlnl.neighbors.exact import nearest
 def find(
     group: Group, queries: Tensor, home: range, vectors: Tensor, total: int, cosine: float
 ) -> Tensor:
-    """[M, 2] over all ranks: the id of a query that has a copy among the vectors, and the copy's."""
+    """[M, 2] over all ranks: the ids of a query and of its copy among the vectors."""
     found = nearest(group, queries, vectors, total, 1)
     rows = (found.cosines[:, 0] >= cosine).nonzero()[:, 0]
     return group.gather(torch.stack([rows + home.start, found.ids[rows, 0].long()], 1))

@@ -41,7 +41,7 @@ class Case:
         return self.group.sum(sizes)
 
     def inequality(self, ratio: float) -> float:
-        """From 0 for given classes of one size, to 1 if the largest is `ratio` times the smallest."""
+        """0 for given classes of one size, up to 1 if the largest is `ratio` times the least."""
         sizes = self.class_sizes[self.class_sizes > 0].log()
         return min(float(sizes.max() - sizes.min()) / math.log(ratio), 1)
 

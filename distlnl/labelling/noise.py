@@ -117,7 +117,7 @@ def spare_small_classes(
 ) -> Columns:
     """Weaken the evidence for moving a label out of, or into, a class with few rows [C].
 
-    No model knows such a class well enough to rule on it. What is taken off goes to the given label.
+    No model knows such a class well enough to rule on it. The given label gets what is taken.
     """
     known = torch.cat([sizes**3 / (sizes**3 + _SMALL_CLASS**3), torch.ones(1)])
 

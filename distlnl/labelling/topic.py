@@ -1,7 +1,7 @@
 """Off-topic pictures: those that belong to no class.
 
 Two things must hold. The labels around such a picture say nothing about what they are on, and it
-is unlike all the pictures whose labels do. Either alone is true of many pictures that are only hard.
+is unlike all the pictures whose labels do. Either alone holds for many that are only hard.
 """
 
 import torch
@@ -15,7 +15,7 @@ from distlnl.neighbors.exact import Neighbours, nearest, usable
 _UNINFORMED = 0.4
 """Of the usual information in a neighbourhood's labels."""
 _UNLIKE, _ALIEN = 0.6, 0.45
-"""Of the usual cosine to well-labelled pictures. Below the second, the labels around don't matter."""
+"""Of the usual cosine to well-labelled pictures. Below the second, nothing else matters."""
 _REFERENCE_ROWS, _REFERENCE_ROWS_A_CLASS = 20_000, 20
 _SMALLEST_CLASS = 20
 _CLOSEST = 5

@@ -140,7 +140,7 @@ def spare_vanishing(
     if not vanished.any():
         return findings
     remark = (
-        f"Nearly all rows of some classes look like other classes ({some_names(classes, vanished)}). "
+        f"Nearly all rows of some classes look like others ({some_names(classes, vanished)}). "
         "They keep their labels, for review: these may be second names for a class."
     )
     return replace(findings, relabels=~vanished[given], remarks=[*findings.remarks, remark])

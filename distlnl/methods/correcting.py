@@ -14,7 +14,7 @@ _MEMORISING = 0.05
 
 
 def memorising(metrics: dict[str, Any]) -> bool:
-    """Whether the rows that the network learns from agree with it clearly more than held-out ones."""
+    """Whether the network agrees clearly more with the rows it learns from than with others."""
     if not metrics["held_out_rows"]:
         return False
     lead = metrics["agreement"] - metrics["held_out_agreement"]

@@ -1,4 +1,4 @@
-"""Sel-CL and Sel-CL+ (Li et al., CVPR 2022): contrastive learning on pairs that neighbours vouch for."""
+"""Sel-CL and Sel-CL+ (Li et al., CVPR 2022): contrast on pairs that neighbours vouch for."""
 
 from dataclasses import replace
 from typing import ClassVar, Literal

@@ -24,7 +24,7 @@ class Identities:
 
 
 def confident_pairs(some: Identities, others: Identities, gamma: Tensor) -> Tensor:
-    """G [M, K]: the same label, and both confident or as close as `gamma`. Never built for all rows."""
+    """G [M, K]: the same label, and both confident or as close as `gamma`."""
     close = some.embedding.float() @ others.embedding.float().T >= gamma
     vouched = some.confident[:, None] & others.confident
     return (
@@ -62,7 +62,7 @@ def contrastive_loss(
 def similarity_loss(
     agreement: Tensor, others: Tensor, major: Tensor, minor: Tensor, lam: Tensor
 ) -> Tensor:
-    """[A] binary cross-entropy between agreeing predictions [A, K] and pairs, summed over columns."""
+    """[A] binary cross-entropy of agreeing predictions [A, K] and pairs, summed over columns."""
     target = torch.lerp(minor.to(lam.dtype), major.to(lam.dtype), lam[:, None])
     agreement = agreement.clamp(0, 1)
     terms = target * (agreement + 1e-7).log() + (1 - target) * (1 - agreement + 1e-7).log()

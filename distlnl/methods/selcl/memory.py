@@ -1,4 +1,4 @@
-"""What Sel-CL keeps beside the network, alike on every rank: a projection, a slow copy, two queues."""
+"""What Sel-CL keeps beside the network: a projection, a slow copy, two queues."""
 
 import copy
 

@@ -46,7 +46,7 @@ class Everyone:
         return torch.lerp(inputs[minor].float(), inputs[major].float(), lam)
 
     def by_view(self, values: Tensor) -> Tensor:
-        """All ranks' values [2G, ...] from this rank's [2B, ...], with gradients for their owners."""
+        """All ranks' values [2G, ...] from this rank's [2B, ...], with gradients."""
         return (
             self.group.gather(values.unflatten(0, (2, -1)).transpose(0, 1))
             .transpose(0, 1)
