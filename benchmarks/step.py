@@ -21,7 +21,7 @@ def stepping(work, stage):
     """A function that takes one step of the stage."""
     stepper = Stepper(work, stage)
     feed = Feed(work, stage, stepper.views, seed=0)
-    stepper.hold(*feed.borrow(), lanes=feed.plan.slots.shape[1])
+    stepper.hold(*feed.borrow())
     work.train_mode()
     batch = next(feed.batches(0))
     return lambda: (stepper(batch, 0.5), stepper.table["loss"][0].item())

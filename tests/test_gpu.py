@@ -1,11 +1,10 @@
-"""The CUDA path: graphs, mixed precision and resuming."""
+"""The CUDA path: equal to the CPU's, mixed precision and resuming."""
 
 import pytest
 import torch
 from pictures import SMALL, committed, train_on
 
 import distlnl
-from distlnl.engine import step
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -23,18 +22,12 @@ def losses(run):
 
 
 @pytest.mark.parametrize("method", ["ce", "pencil", "joint", "selcl", "dldl"])
-def test_replayed_graphs_train_as_eager_steps_and_the_cpu_do(noisy, tmp_path, monkeypatch, method):
+def test_the_gpu_trains_as_the_cpu_does(noisy, tmp_path, monkeypatch, method):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     settings = SETTINGS | {"method": method, "data.augment": "crop" if method == "ce" else "shift"}
-    distlnl.train(noisy, tmp_path / "graphs", overrides=settings)
-    distlnl.train(noisy, tmp_path / "cpu", overrides=settings | {"device": "cpu"})
-    monkeypatch.setattr(step, "Replay", lambda function: function)
-    distlnl.train(noisy, tmp_path / "eager", overrides=settings)
-    for other in ("eager", "cpu"):
-        assert losses(tmp_path / "graphs") == pytest.approx(losses(tmp_path / other), rel=0.02)
-    assert torch.equal(
-        committed(tmp_path / "graphs")["visits"], committed(tmp_path / "eager")["visits"]
-    )
+    for device in ("cuda", "cpu"):
+        distlnl.train(noisy, tmp_path / device, overrides=settings | {"device": device})
+    assert losses(tmp_path / "cuda") == pytest.approx(losses(tmp_path / "cpu"), rel=0.02)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

@@ -36,10 +36,7 @@ class Compute:
 
     def autocast(self) -> AbstractContextManager[object]:
         mixed = self.dtype != torch.float32
-        # Casts that are cached cannot be replayed in a CUDA graph.
-        return torch.autocast(
-            self.device.type, self.dtype if mixed else None, mixed, cache_enabled=False
-        )
+        return torch.autocast(self.device.type, self.dtype if mixed else None, mixed)
 
     def place(self, network: Network) -> Network:
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

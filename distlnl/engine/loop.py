@@ -115,7 +115,7 @@ class Loop:
         if first == 0:
             work.rows["predicted"].fill_(-1)
         feed = Feed(work, stage, stepper.views, seed)
-        stepper.hold(*feed.borrow(), lanes=feed.plan.slots.shape[1])
+        stepper.hold(*feed.borrow())
         work.train_mode()
         work.notes["trained"] = True
         draws, steps = int(work.group.sum((feed.plan.slots != feed.plan.padding).sum())), len(feed)

@@ -19,30 +19,23 @@ class Optimiser:
             # The published SGD recipes decay biases and norms too.
             kind = factor if name.startswith("encoder.") else 1.0, parameter.ndim > 1 or not adamw
             members.setdefault(kind, []).append(parameter)
-        device = network.head.weight.device
-        gpu = device.type == "cuda"
         groups = [
             {
                 "params": parameters,
                 "factor": factor,
-                # On a GPU the rate is a tensor, so that a replayed graph sees it change.
-                "lr": torch.zeros((), device=device) if gpu else 0.0,
                 "weight_decay": settings.weight_decay if decays else 0.0,
             }
             for (factor, decays), parameters in members.items()
         ]
         self.torch: torch.optim.Optimizer = (
-            torch.optim.AdamW(groups, fused=True, capturable=gpu)
+            torch.optim.AdamW(groups, fused=True)
             if adamw
             else torch.optim.SGD(groups, momentum=0.9, fused=True)
         )
 
     def set_rate(self, lr: float) -> None:
         for group in self.torch.param_groups:
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(lr * group["factor"])
-            else:
-                group["lr"] = lr * group["factor"]
+            group["lr"] = lr * group["factor"]
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -1,7 +1,6 @@
 """One training step: gather rows, take the stage's loss, update the network and the rows."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -11,7 +10,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from distlnl.data.augment import SPARE, Finisher, mirrored, moved
 from distlnl.engine.optimiser import Optimiser
-from distlnl.engine.replay import Replay
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import Columns, take
 from distlnl.methods.base import Batch, Outcome, Stage
@@ -54,7 +52,6 @@ class Stepper:
         self._facts: Columns = {}
         self._finish = Finisher(work.record.preprocessing, compute.device)
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
-        self._progress = torch.zeros((), device=compute.device)
         self._objective: nn.Module = _Objective(work.network, stage)
         if work.group.size > 1:
             # Newer torch has a second name for `broadcast_buffers`, which torch 2.11 lacks.
@@ -65,29 +62,14 @@ class Stepper:
                     init_sync=False,
                     gradient_as_bucket_view=True,
                 )
-        self._take: Callable[[Columns], None] = self._step
-        self._layout: object = None
 
-    def hold(self, table: Columns, facts: Columns, lanes: int) -> None:
-        """Move an epoch's borrowed rows to the device: into the old tensors, if they fit."""
-        compute = self._work.compute
-        layout = lanes, {name: column.shape for name, column in (table | facts).items()}
-        if compute.on_gpu and layout == self._layout:
-            for name, column in (self.table | self._facts).items():
-                column.copy_((table | facts)[name])
-            return
-        self._layout = layout
-        self.table = {name: column.to(compute.device) for name, column in table.items()}
-        self._facts = {name: column.to(compute.device) for name, column in facts.items()}
-        if compute.on_gpu and self._work.group.size == 1 and not self._scaler.is_enabled():
-            self._take = Replay(self._step)
+    def hold(self, table: Columns, facts: Columns) -> None:
+        """Move an epoch's borrowed rows to the device."""
+        device = self._work.compute.device
+        self.table = {name: column.to(device) for name, column in table.items()}
+        self._facts = {name: column.to(device) for name, column in facts.items()}
 
-    def __call__(self, batch: Columns, progress: float) -> None:
-        self._progress.fill_(progress)
-        self.optimiser.set_rate(self._stage.lr(progress))
-        self._take(batch)
-
-    def _batch(self, supply: Columns, facts: Columns) -> Batch:
+    def _batch(self, supply: Columns, facts: Columns, progress: float) -> Batch:
         source, dice, first = (
             supply.get("pixels", facts.get("inputs")),
             supply["dice"],
@@ -115,7 +97,7 @@ class Stepper:
             coins=supply["coins"],
             weight=facts["weight"] / supply["total"].clamp(min=1),
             rows=take(self.table, supply["slots"]),
-            progress=self._progress,
+            progress=progress,
         )
 
     def _learn(self, outcome: Outcome, weight: Tensor) -> None:
@@ -139,10 +121,11 @@ class Stepper:
         self._scaler.step(self.optimiser.torch)
         self._scaler.update()
 
-    def _step(self, supply: Columns) -> None:
+    def __call__(self, supply: Columns, progress: float) -> None:
+        self.optimiser.set_rate(self._stage.lr(progress))
         slots, table = supply["slots"], self.table
         facts = take(self._facts, slots)
-        batch = self._batch(supply, facts)
+        batch = self._batch(supply, facts, progress)
         with self._work.compute.autocast():
             outcome = self._objective(batch)
         self._learn(outcome, batch.weight)

@@ -110,7 +110,7 @@ class Batch:
     """[B] each sample's share of the global batch; 0 for padding and held-out rows."""
     rows: Columns
     """The samples' rows of the label table."""
-    progress: Tensor
+    progress: float
     """How far the stage has come, from 0 to 1."""
 
 
@@ -153,7 +153,7 @@ class Stage:
         return work.given >= 0
 
     def step(self, network: Network, batch: Batch) -> Outcome:
-        """The loss and the row update. Tensors only, so that a GPU can replay it as a graph."""
+        """The loss and the row update."""
         logits = network(batch.inputs[0])
         return Outcome(functional.cross_entropy(logits, batch.given, reduction="none"), logits)
 

@@ -113,10 +113,8 @@ class LearnLabels(Stage):
         divergence = loss.detach() * self.codec.classes - self.beta * entropy
         return Outcome(loss, logits, rows | {"loss_kl": divergence, "loss_entropy": entropy})
 
-    def _rate(self, progress: Tensor) -> Tensor | float:
-        rate: Tensor | float = self.rates[0]
-        for part, later in enumerate(self.rates[1:], 1):
-            rate = torch.where(progress >= part / len(self.rates), later, rate)
+    def _rate(self, progress: float) -> float:
+        rate = self.rates[int(progress * len(self.rates))]
         return rate * (1 - progress) if self.decays else rate
 
 
