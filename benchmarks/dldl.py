@@ -1,7 +1,8 @@
-"""DLDL beside one-hot targets on each task, fine-tuning a pretrained ResNet-18.
+"""DLDL beside one-hot targets on each task, at a size that two cores finish.
 
 Pixels and multi-label come from DATA/aerial-small. For a number, DATA/clothing's photos are rotated
-by up to 45 degrees; for a grid, they are tilted about two axes. Other keys may follow as KEY=VALUE.
+by up to 45 degrees; for a grid, they are tilted about two axes. Pixels train `small` from scratch,
+and the others a head on a frozen ResNet-18. Other keys may follow as KEY=VALUE.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from sets import write_rows
 
 import distlnl
 
-SIDE = 64
+SIDE = 128
 ONE_HOT = ["dldl.sigma=0", "dldl.difficult=0", "dldl.epsilon=0"]
 
 
@@ -77,10 +78,9 @@ def main():
         aerial = task in ("multilabel", "pixel")
         if not (options.work / task / "dataset.json").exists():
             (pack_aerial if aerial else pack_turned)(options.data, options.work, task)
-        words = ["model.name=resnet18.a1_in1k", "model.frozen=false", "epochs=15"]
-        words += (
-            ["data.image_size=128"] if aerial else [f"data.image_size={SIDE}", "data.flip=false"]
-        )
+        words = ["model.name=resnet18.a1_in1k", "model.frozen=true", f"data.image_size={SIDE}"]
+        if task == "pixel":
+            words = ["model.name=small", "data.image_size=64", "epochs=20"]
         cells = []
         for name, targets in ("dldl", []), ("one-hot", ONE_HOT):
             runs = [

@@ -9,7 +9,7 @@ from distlnl.labelling.case import Case
 from distlnl.labelling.linear import Heads
 from distlnl.labelling.table import Columns, take
 
-PENALTY = 0.4
+PENALTY = 0.25
 DISCRIMINANT_SHARE = 0.3
 _SHRINKAGE = 0.03
 _NO_ROWS = -30.0
