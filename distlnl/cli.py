@@ -1,6 +1,7 @@
 """The command line. Progress goes to stderr and results to stdout."""
 
 import dataclasses
+import io
 import json
 import sys
 from collections import Counter
@@ -229,6 +230,8 @@ def evaluate(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="distlnl")
     except (distlnl.DistlnlError, OSError) as error:

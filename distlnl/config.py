@@ -193,9 +193,9 @@ def _read(
         place = Location.of(presets[source])
     if place in seen:
         raise ConfigError(f"{place} extends itself. Remove one `extends`.")
-    content = _parse_yaml(place.read(), str(place)) or {}
+    content = _parse_yaml(place.read(), str(place))
     if not isinstance(content, dict):
-        raise ConfigError(f"{place} must hold lines of the form `key: value`.")
+        raise ConfigError(f"{place} must hold one or more lines of the form `key: value`.")
     base = content.pop("extends", None)
     inherited = _read(str(base), place.parent, (*seen, place)) if base else {}
     keys = Counter(key for key, _ in _flatten(content))

@@ -46,6 +46,7 @@ def test_words_override_a_file_which_overrides_what_it_extends(tmp_path):
         (b"seed: 1\nseed: 2\n", "line 2.*seed stands twice"),
         (b"optim: {lr: 1}\noptim.lr: 2\n", "optim.lr stands twice"),
         (b"- seed\n", "key: value"),
+        (b"", "key: value"),
         (b"extends: mine.yaml\n", "extends itself"),
         (b"extends: pencil-cifar\n", "Did you mean pencil-cifar10"),
         (b"# caf\xe9\n", "not UTF-8"),

@@ -6,8 +6,8 @@ from torch import Tensor
 from distlnl.collectives import Group
 from distlnl.neighbors.exact import Neighbours
 
-_SHARE_OF_USUAL = 0.13
-_CLOSEST, _FARTHEST = 1e-3, 0.08
+_SHARE_OF_USUAL = 0.2
+_CLOSEST, _FARTHEST = 1e-3, 0.1
 
 
 def copy_cosine(group: Group, found: Neighbours) -> float:
