@@ -141,7 +141,7 @@ def validate(values: Mapping[str, Any]) -> Config:
 def load(source: PathLike | None = None, overrides: Overrides = ()) -> Config:
     """A preset or a YAML file, if any, with KEY=VALUE words or a mapping on top."""
     if not isinstance(overrides, Mapping):
-        overrides = dict(map(_parse_word, overrides))
+        overrides = dict(map(parse_word, overrides))
     typed = dict(_flatten(overrides))
     config = validate({**({} if source is None else _read(str(source))), **typed})
     for key in typed:
@@ -153,7 +153,7 @@ def load(source: PathLike | None = None, overrides: Overrides = ()) -> Config:
     return config
 
 
-def _parse_word(word: str) -> tuple[str, Any]:
+def parse_word(word: str) -> tuple[str, Any]:
     key, equals, text = word.partition("=")
     if not equals or not text.strip():
         raise ConfigError(f"{word!r} is not a setting. Write KEY=VALUE, as in epochs=10.")

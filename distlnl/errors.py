@@ -17,5 +17,9 @@ class RunError(DistlnlError):
     """A run cannot be started, continued or read."""
 
 
+class DivergedError(RunError):
+    """The loss or the weights stopped being numbers."""
+
+
 class StoppedError(Exception):
     """The job was asked to stop, and did so with its work committed."""

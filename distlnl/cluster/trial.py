@@ -28,7 +28,6 @@ from distlnl.storage import Location
 
 _PULSE_SECONDS = 3
 """Tune can stop a trial only between steps, so a step never waits longer than this."""
-_DIVERGED = "stopped being a number"
 
 
 class TuneTrial(tune.Trainable):

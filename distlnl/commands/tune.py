@@ -16,7 +16,7 @@ from distlnl.engine import lease, start
 from distlnl.engine.run import Record, Run
 from distlnl.engine.sweep.record import Plan, Summary, Sweep, TuneSettings
 from distlnl.engine.sweep.space import Range, Space, default_space
-from distlnl.engine.trusted import _AUDIT_FROM, match
+from distlnl.engine.trusted import AUDIT_FROM, match
 from distlnl.errors import ConfigError, DataError, RunError
 from distlnl.progress import Event, Report, display
 from distlnl.settings import nearest
@@ -79,7 +79,7 @@ def tune(
 def _sort_out(overrides: configs.Overrides) -> tuple[dict[str, Any], Space, TuneSettings]:
     """Fixed settings, ranges, and the settings of the sweep itself."""
     if not isinstance(overrides, Mapping):
-        overrides = dict(map(_parse_word, overrides))
+        overrides = dict(map(parse_word, overrides))
     space = {key: found for key, text in overrides.items() if (found := Range.parse(key, text))}
     own = {key: value for key, value in overrides.items() if key.startswith("tune.")}
     fixed = {key: value for key, value in overrides.items() if key not in {*space, *own}}
@@ -93,9 +93,9 @@ def _sort_out(overrides: configs.Overrides) -> tuple[dict[str, Any], Space, Tune
         raise ConfigError(f"{key} cannot be {own[key]!r}. {first['msg']}.") from None
 
 
-def _parse_word(word: str) -> tuple[str, Any]:
+def parse_word(word: str) -> tuple[str, Any]:
     key, _, text = word.partition("=")
-    return (key.strip(), text) if Range.parse(key, text) else configs._parse_word(word)
+    return (key.strip(), text) if Range.parse(key, text) else configs.parse_word(word)
 
 
 def _check_ranges(config: PathLike | None, fixed: dict[str, Any], space: Space) -> None:
@@ -182,7 +182,7 @@ def _begin(sweep: Sweep, plan: Plan, dataset: Dataset, trusted: PathLike | None)
             (sweep.root / name).remove()
     if trusted is not None and plan.trusted:
         (sweep.root / plan.trusted).write(Location.of(trusted).read())
-    vouched = trusted is not None and len(match(trusted, dataset.split("train"))) >= _AUDIT_FROM
+    vouched = trusted is not None and len(match(trusted, dataset.split("train"))) >= AUDIT_FROM
     metric = _METRICS.get(plan.base.task, "mae")
     rows = "held-out trusted rows" if vouched else "a holdout with the given labels"
     rows = "the val split" if plan.tune.rank_by == "val" else rows

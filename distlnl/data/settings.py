@@ -24,8 +24,8 @@ class DataSettings(Settings):
     per_class: int | None = Field(default=None, ge=1)
     """Draws from each class in a balanced epoch. Default: the size of the smallest class."""
     holdout: float = Field(default=0.05, ge=0, le=0.5)
-    """The share of rows (5,000 at most) that the network does not learn from while labels move.
-    Their agreement with it tells a sound run from a collapsing one."""
+    """The share of rows that the network does not learn from while labels move: 5,000 rows at
+    most, and up to three times the share to reach 100. They test whether it may be followed."""
     validation: float = Field(default=0, ge=0, le=0.5)
     """The share of rows (20,000 at most, the same for any seed) that is never trained on, and is
     scored as `validation`. With trusted rows, their held-out part is used instead."""

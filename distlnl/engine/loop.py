@@ -14,7 +14,7 @@ from distlnl.engine.guard import Guard
 from distlnl.engine.metrics import measure
 from distlnl.engine.step import Stepper, tracked_columns
 from distlnl.engine.workspace import RankWorkspace
-from distlnl.errors import RunError, StoppedError
+from distlnl.errors import DivergedError, StoppedError
 from distlnl.methods.base import Stage
 from distlnl.progress import Event, Meter
 
@@ -189,7 +189,7 @@ class Loop:
         )
         if work.group.sum((~finite).int()):
             self._commits.settle(wait=True)
-            raise RunError(
+            raise DivergedError(
                 f"The loss stopped being a number in epoch {len(work.notes['history']) + 1}. Start "
                 f"again with another --out and an optim.lr below {work.config.optim.lr:g}."
             )

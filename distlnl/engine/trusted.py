@@ -17,7 +17,7 @@ from distlnl.storage import Location, PathLike, read_parquet
 WEIGHT = 3.0
 """How many ordinary rows a trusted one counts as."""
 
-_AUDIT_FROM, _AUDIT_SHARE, _AUDIT_MOST = 60, 1 / 3, 2000
+AUDIT_FROM, _AUDIT_SHARE, _AUDIT_MOST = 60, 1 / 3, 2000
 
 
 def match(path: PathLike, train: Split) -> pa.Table:
@@ -67,7 +67,7 @@ def load(place: Location | None, train: Samples, own_rows: int, seed: int) -> tu
     Rows from `own_rows` on are the dataset's `trusted` split.
     """
     listed, count = read(place, train.home) if place else (torch.full_like(train.given, -1), 0)
-    share = min(_AUDIT_SHARE, _AUDIT_MOST / count) if count >= _AUDIT_FROM else 0
+    share = min(_AUDIT_SHARE, _AUDIT_MOST / count) if count >= AUDIT_FROM else 0
     audited = (
         (listed >= 0) & (train.given >= 0) & (chance.uniform(seed, "audit", train.ids) < share)
     )

@@ -30,6 +30,7 @@ from distlnl.tasks.scores import Measures, Scores
 
 _RESIDENT_BYTES = 1 << 30
 _HOLDOUT_ROWS, _VALIDATION_ROWS = 5000, 20_000
+_FEWEST_HELD_OUT = 100
 _HOLDOUT_SMALLEST_CLASS = 20
 _BATCH_NORM_SAMPLES = 16
 
@@ -199,7 +200,9 @@ class RankWorkspace:
 
     def _hold_out(self) -> Tensor:
         """[n] rows on which agreement is measured. Small classes have none to spare."""
-        share = min(self.config.data.holdout, _HOLDOUT_ROWS / self.total)
+        share = self.config.data.holdout
+        share = max(share, min(_FEWEST_HELD_OUT / self.total, 3 * share, 0.5))
+        share = min(share, _HOLDOUT_ROWS / self.total)
         sizes = self.class_sizes[self.given]
         drawn = chance.uniform(self.seed, "holdout", self.train.ids) < share
         return drawn & (sizes >= _HOLDOUT_SMALLEST_CLASS) & (self.given >= 0) & ~self.pinned
