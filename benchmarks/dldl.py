@@ -17,7 +17,7 @@ from sets import write_rows
 import distlnl
 
 SIDE = 128
-ONE_HOT = ["dldl.sigma=0", "dldl.difficult=0", "dldl.epsilon=0"]
+ONE_HOT = ["method=dldl", "dldl.sigma=0", "dldl.difficult=0", "dldl.epsilon=0"]
 
 
 def turned(photo, pitch, yaw, roll):

@@ -22,7 +22,7 @@ from distlnl.engine import lease
 from distlnl.engine.link import Link
 from distlnl.engine.sweep.record import Sweep, Trial
 from distlnl.engine.sweep.trial import TrialRunner
-from distlnl.errors import DataError, DistlnlError, StoppedError
+from distlnl.errors import DataError, DistlnlError, DivergedError, StoppedError
 from distlnl.progress import Event
 from distlnl.storage import Location
 
@@ -87,7 +87,7 @@ class TuneTrial(tune.Trainable):
         except Exception as error:
             traceback.print_exc()
             note = str(error) if isinstance(error, DistlnlError) else repr(error)
-            if _DIVERGED in note:
+            if isinstance(error, DivergedError):
                 return replace(self._state, status="diverged", score=None)
             return replace(self._state, status="failed", score=None, note=note)
 
