@@ -1,8 +1,8 @@
 """DLDL beside one-hot targets on each task, at a size that two cores finish.
 
 Pixels and multi-label come from DATA/aerial-small. For a number, DATA/clothing's photos are rotated
-by up to 45 degrees; for a grid, they are tilted about two axes. Pixels train `small` from scratch,
-and the others a head on a frozen ResNet-18. Other keys may follow as KEY=VALUE.
+by up to 45 degrees; for a grid, they are tilted about two axes. Multi-label trains a head on a
+frozen ResNet-18, and the others `small` from scratch. Other keys may follow as KEY=VALUE.
 """
 
 import argparse
@@ -78,9 +78,11 @@ def main():
         aerial = task in ("multilabel", "pixel")
         if not (options.work / task / "dataset.json").exists():
             (pack_aerial if aerial else pack_turned)(options.data, options.work, task)
-        words = ["model.name=resnet18.a1_in1k", "model.frozen=true", f"data.image_size={SIDE}"]
-        if task == "pixel":
-            words = ["model.name=small", "data.image_size=64", "epochs=20"]
+        words = ["model.name=small", "data.image_size=32", "epochs=20"]
+        if task == "multilabel":
+            words = ["model.name=resnet18.a1_in1k", "model.frozen=true", "data.image_size=128"]
+        if not aerial:
+            words += ["data.augment=shift", "data.flip=false"]
         cells = []
         for name, targets in ("dldl", []), ("one-hot", ONE_HOT):
             runs = [

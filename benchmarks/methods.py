@@ -14,7 +14,6 @@ from common import hardware, header, row
 from sets import cifar
 
 import distlnl
-from distlnl.hardware import cpu_count
 
 METHODS = {
     "ce": ["method=ce"],
@@ -50,10 +49,12 @@ def compare(options):
     worst, clean = (
         cifar(options.data, options.work, name, rows)[::2] for name in ("worst", "clean")
     )
-    cases = [("worst", name, worst, METHODS[name]) for name in names]
+    # On cached features, Sel-CL's queue and search would be nearly all of the work.
+    light = [] if scratch else ["selcl.queue=512", "knn.every=2"]
+    cases = [("worst", name, worst, METHODS[name] + light * ("Sel" in name)) for name in names]
     cases += [("40% asymmetric", name, clean, METHODS[name] + ASYMMETRIC) for name in names[:4]]
     header("Noise", "Method", "Test, last", "Labels right before", "After", "Detection F1", "")
-    threads, folder = max(1, cpu_count() // options.jobs), options.work / options.part
+    threads, folder = max(1, torch.get_num_threads() // options.jobs), options.work / options.part
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         runs = [
             pool.submit(train, *data, folder / str(number), shared + words, threads)

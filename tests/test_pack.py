@@ -256,7 +256,7 @@ def test_sources_and_datasets_may_lie_in_a_bucket(tmp_path, monkeypatch):
         (tmp_path / place.parent.uri.removeprefix("s3://")).mkdir(parents=True, exist_ok=True)
         write_file(place, content)
 
-    monkeypatch.setattr(storage, "_filesystem", lambda root, process: bucket)
+    monkeypatch.setattr(storage, "_filesystem", lambda *_: bucket)
     monkeypatch.setattr(storage.Location, "write", write_object)
     monkeypatch.setenv("DISTLNL_CACHE", str(tmp_path / "cache"))
     write(tmp_path / "b/in", PETS)

@@ -100,7 +100,13 @@ class SelCl(Method):
         ]
         rate = constant(self.finetune_lr) if self.finetune_lr else cosine(recipe.lr / 3)
         return stages + [
-            FineTune(name="fine-tune", epochs=epochs, lr=rate, bootstrap_from=self.bootstrap_from)
+            FineTune(
+                name="fine-tune",
+                epochs=epochs,
+                lr=rate,
+                bootstrap_from=self.bootstrap_from,
+                blank=recipe.pretrained,
+            )
             for epochs in tune
         ]
 

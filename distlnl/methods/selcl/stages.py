@@ -205,12 +205,16 @@ class FineTune(Stage):
     """Sel-CL+: a fresh classifier, and mixup on the confident rows alone."""
 
     bootstrap_from: float
+    blank: bool
+    """Start the classifier at zero: on pretrained features, small steps never undo a random one."""
 
     idle: ClassVar[tuple[str, ...]] = ("extras.",)
 
     def begin(self, work: Workspace) -> None:
         correcting.probe_network(work)
         work.renew("head")
+        for parameter in work.network.head.parameters() if self.blank else ():
+            parameter.detach().zero_()
 
     def takes(self, work: Workspace) -> Tensor:
         return work.rows["confident"]
