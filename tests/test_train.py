@@ -229,14 +229,23 @@ def test_random_labels_are_all_left_for_review(tmp_path):
 
 
 def test_the_guard_keeps_the_last_sound_labels_when_classes_vanish(tmp_path):
-    source, rng = tmp_path / "source", np.random.default_rng(0)
+    source = tmp_path / "source"
+    # Every row is the same picture, mostly labelled `a`, so a network calls them all that.
     for number in range(120):
+        rng = np.random.default_rng(0)
         picture(source / f"{'ab'[number < 20]}/{number}.png", (128, 128, 128), rng)
-    settings = FROZEN | {"method": "joint", "joint.update": "hard", "joint.alpha": 0, "epochs": 9}
+    settings = FROZEN | {
+        "method": "joint",
+        "joint.update": "hard",
+        "joint.alpha": 0,
+        "joint.short_warmup": False,
+        "optim.lr": 0.05,
+        "epochs": 18,
+    }
     result = distlnl.train(source, tmp_path / "run", overrides=settings)
     assert "classes vanished (b)" in result.remarks[0]
     assert committed(tmp_path / "run")["logits"].argmax(1).sum() == 20
-    assert len(distlnl.inspect(tmp_path / "run").epochs) == 9
+    assert len(distlnl.inspect(tmp_path / "run").epochs) == 18
 
 
 @needs_weights(DEFAULT_ENCODER)
