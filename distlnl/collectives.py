@@ -6,7 +6,7 @@ Rows are numbered 0..N-1 and each has a home: rank r keeps the r-th of `size` eq
 Every method but `home` is collective: all ranks call it, in the same order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from torch import Tensor
 
 T = TypeVar("T")
 
-_MESSAGE_BYTES = 64 << 20
+_MESSAGE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,11 +95,11 @@ class Group:
         """Send row i of each tensor to rank `destination[i]`, and return the rows that arrive."""
         if self.size == 1:
             return list(values)
-        arrived: list[list[Tensor]] = [[] for _ in values]
-        for rows, counts in self._rounds(destination, *values):
-            for parts, tensor in zip(arrived, values, strict=True):
-                parts.append(self._swap(tensor[rows], counts)[0])
-        return [torch.cat(parts) for parts in arrived]
+        arrived = [
+            [self._swap(each.index_select(0, rows), counts)[0] for each in values]
+            for rows, counts in self._rounds(destination, *values)
+        ]
+        return [torch.cat(parts) for parts in zip(*arrived, strict=True)]
 
     def deal(self, letters: list[bytes]) -> list[bytes]:
         """Send `letters[r]` to rank r, and return the one from each rank."""
@@ -111,25 +111,42 @@ class Group:
 
     def fetch(self, column: Tensor, ids: Tensor, total: int) -> Tensor:
         """The entries of a column of `total` rows for any row ids [M], from their homes."""
-        ids = ids.to(column.device)
-        if self.size == 1:
-            return column.index_select(0, ids)
-        start = self.home(total).start
-        result = column.new_empty((len(ids), *column.shape[1:]))
-        for rows, counts in self._rounds(self.owner(ids, total), column):
-            asked, asked_counts = self._swap(ids[rows], counts)
-            result[rows] = self._swap(column[asked - start], asked_counts)[0]
-        return result
+        return self.fetch_all([column], ids.to(column.device), total)[0]
 
-    def store(self, column: Tensor, ids: Tensor, values: Tensor, total: int) -> None:
-        """Write `values` into the column at the homes of `ids`. No two ranks name one row."""
-        ids, values = ids.to(column.device), values.to(column.device)
-        ids, values = self.send(self.owner(ids, total), ids, values)
-        column[ids - self.home(total).start] = values
+    def fetch_all(self, columns: Sequence[Tensor], ids: Tensor, total: int) -> list[Tensor]:
+        """`fetch` for several columns, which share the work of routing."""
+        if self.size == 1:
+            return [column.index_select(0, ids) for column in columns]
+        results = [column.new_empty((len(ids), *column.shape[1:])) for column in columns]
+        for rows, _, places, counts in self._routes(ids, total, columns):
+            for column, result in zip(columns, results, strict=True):
+                result.index_copy_(0, rows, self._swap(column.index_select(0, places), counts)[0])
+        return results
+
+    def store(self, ids: Tensor, total: int, *pairs: tuple[Tensor, Tensor]) -> None:
+        """For each (column, values), write the values at the homes of `ids`, on the CPU.
+
+        No two ranks name one row.
+        """
+        if self.size == 1:
+            for column, values in pairs:
+                column.index_copy_(0, ids, values)
+            return
+        for rows, counts, places, _ in self._routes(ids, total, [pair[0] for pair in pairs]):
+            for column, values in pairs:
+                column.index_copy_(0, places, self._swap(values.index_select(0, rows), counts)[0])
 
     def owner(self, ids: Tensor, total: int) -> Tensor:
         """The home rank of each row. Not collective."""
         return ((ids + 1) * self.size - 1) // max(total, 1)
+
+    def _routes(
+        self, ids: Tensor, total: int, columns: Sequence[Tensor]
+    ) -> Iterator[tuple[Tensor, list[int], Tensor, list[int]]]:
+        """`_rounds` toward the homes of `ids`, and the home rows that each round names here."""
+        for rows, counts in self._rounds(self.owner(ids, total), *columns):
+            named, named_counts = self._swap(ids[rows], counts)
+            yield rows, counts, named - self.home(total).start, named_counts
 
     def _rounds(self, destination: Tensor, *like: Tensor) -> Iterator[tuple[Tensor, list[int]]]:
         """Cut an exchange into messages of bounded size: row numbers by rank, and their counts."""
@@ -139,7 +156,7 @@ class Group:
         for start in range(0, max(longest, 1), step):
             ranks = destination[start : start + step]
             counts = torch.bincount(ranks, minlength=self.size).tolist()
-            yield start + torch.argsort(ranks, stable=True), counts
+            yield start + torch.argsort(ranks.short(), stable=True), counts
 
     def _swap(self, rows: Tensor, counts: list[int]) -> tuple[Tensor, list[int]]:
         """One all-to-all of rows that are sorted by rank. They travel as bytes, whatever type."""

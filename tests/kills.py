@@ -27,12 +27,12 @@ from distlnl.progress import silent
 _EVENTS = ("open", "os.rename", "os.remove", "shutil.rmtree")
 
 
-def _doomed(group, run, attempt, victim, fuse, note):
-    """A rank that dies at its so-manieth step or touch of the run's files."""
+def _doomed(group, run, attempt, victim, fuse, between_commits, note):
+    """A rank that dies at its so-manieth step or, unless `between_commits`, touch of a file."""
 
     def tick(where):
         nonlocal fuse
-        fuse -= 1
+        fuse -= where == "step" if between_commits else 1
         if fuse == 0 and group.rank == victim:
             Path(note).write_text(where)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -55,23 +55,28 @@ def crash_and_resume(data, folder, method, workers, kills, seed):
     """Returns where each kill fell."""
     words = SMALL | {
         "method": method,
+        "model.frozen": method == "auto",
         "epochs": 4,
         "commit.every_seconds": 0,
         "data.augment": "crop",
     }
     rng, note, places = random.Random(seed), folder / "last-words", []
 
-    def attempt(name, fuse):
+    def attempt(name, fuse, between_commits=False):
         run = Run.at(folder / name)
         with lease.hold(run.root) as token:
             start.begin(
                 run, start.open_data(data, run, silent), config.load(None, words), None, gpu=False
             )
-            return run_ranks(workers, _doomed, run, token, rng.randrange(workers), fuse, note)[0]
+            doom = rng.randrange(workers), fuse, between_commits, note
+            return run_ranks(workers, _doomed, run, token, *doom)[0]
 
     assert attempt("whole", -1) == [0] * workers
-    for _ in range(kills):
-        if -signal.SIGKILL in attempt("killed", rng.randrange(5, 150 // workers)):
+    for kill in range(kills):
+        longest = 24 if method == "auto" else 150 // workers
+        in_steps = kill % 2 == 1 and method != "auto"
+        fuse = rng.randrange(2, 6) if in_steps else rng.randrange(5, longest)
+        if -signal.SIGKILL in attempt("killed", fuse, in_steps):
             places.append(note.read_text())
     assert attempt("killed", -1) == [0] * workers
     torch.testing.assert_close(
@@ -86,7 +91,7 @@ if __name__ == "__main__":
         distlnl.pack(colour_folders("source", wrong=0.25), "data")
         cases = [
             (method, workers)
-            for method in ("ce", "pencil", "joint", "selcl", "dldl")
+            for method in ("auto", "ce", "gce", "pencil", "joint", "selcl", "dldl")
             for workers in (1, 2)
         ]
         for seed, case in enumerate(cases):

@@ -21,7 +21,7 @@ def _exchange(group, total):
     ids = torch.randint(total, (17 * group.rank,))
     assert torch.equal(group.fetch(column, ids, total), whole[ids])
     mine = torch.arange(total)[group.rank :: group.size]
-    group.store(column, mine, -whole[mine], total)
+    group.store(mine, total, (column, -whole[mine]))
     return torch.equal(group.gather(column), -whole)
 
 

@@ -52,6 +52,16 @@ def test_any_number_of_workers_takes_the_same_batches_with_one_owner_a_row(worke
         assert sorted(row for _, held in ranks for row in held) == sorted(rows)
 
 
+def test_the_order_is_the_one_that_stored_runs_resume_in():
+    for draws, block, batch_size in _cases():
+        keys = chance.integers(5, "blocks", torch.arange(len(draws)) // block).tolist()
+        expected = sorted(draws.nonzero()[:, 0].tolist(), key=keys.__getitem__)
+        assert (
+            plan_epoch(Group(), draws, len(draws), block, batch_size, 5).ids[:-1].tolist()
+            == expected
+        )
+
+
 def test_batches_are_even_and_differ_between_epochs():
     plans = [plan_epoch(Group(), torch.ones(1030).long(), 1030, 4, 128, seed) for seed in (0, 1)]
     sizes = (plans[0].slots != plans[0].padding).sum(1)

@@ -51,38 +51,25 @@ def plan_epoch(
     group: Group, draws: Tensor, total: int, block: int, batch_size: int, seed: int
 ) -> Plan:
     """Plan an epoch in which each home row is read `draws` times. Collective."""
-    home = group.home(total)
-    per_block = torch.zeros(-(-total // block), dtype=torch.int64)
-    per_block = group.sum(
-        per_block.index_add_(0, torch.arange(home.start, home.stop) // block, draws)
-    )
-    order = chance.integers(seed, "blocks", torch.arange(len(per_block))).argsort(stable=True)
-    ends = per_block[order].cumsum(0)
-    count = int(ends[-1])
+    ids, repeats = _shuffled_blocks(group, draws, total, block, seed)
+    shares = group.gather(repeats.sum()[None])
+    starts, count = shares[: group.rank].sum() + repeats.cumsum(0) - repeats, int(shares.sum())
 
     # No more lanes than the steps need: a small set gets even batches, not a last one of padding.
     lanes = max(1, -(-count // max(steps_for(count, batch_size), 1)))
-    edges = torch.arange(lanes + 1) * count // lanes
-    mine = group.home(lanes)
-    low, high = edges[mine.start], edges[mine.stop]
-    first, last = (
-        int(torch.searchsorted(ends, low, right=True)),
-        int(torch.searchsorted(ends, high)),
-    )
-    ids = (order[first : last + 1, None] * block + torch.arange(block)).flatten()
-    ids = ids[ids < total]
-    repeats = group.fetch(draws, ids, total)
+    edges, mine = torch.arange(lanes + 1) * count // lanes, group.home(lanes)
 
     # A row belongs to the lane of its first draw: it has one writer, and is once in a batch.
-    starts = (ends[first - 1] if first else 0) + repeats.cumsum(0) - repeats
-    held = (repeats > 0) & (starts >= low) & (starts < high)
-    ids, repeats, starts = ids[held], repeats[held], starts[held]
+    readers = group.owner(torch.searchsorted(edges, starts, right=True) - 1, lanes)
+    ids, repeats, starts = group.send(readers, ids, repeats, starts)
+    starts, order = starts.sort()
+    ids, repeats = ids[order], repeats[order]
     slot = torch.repeat_interleave(repeats)
     draw = torch.arange(len(slot)) - (repeats.cumsum(0) - repeats)[slot]
     lane = torch.searchsorted(edges, starts, right=True)[slot] - 1 - mine.start
     lengths = torch.bincount(lane, minlength=max(len(mine), 1))
-    steps, last_draw = group.max(torch.stack([lengths.max(), draw.max() if len(draw) else low * 0]))
-    if last_draw:
+    steps, repeated = group.max(torch.stack([lengths.max(), draw.any()]))
+    if repeated:
         mixed = chance.integers(seed, "draws", ids[slot], draw).argsort(stable=True)
         mixed = mixed[lane[mixed].argsort(stable=True)]
         slot, draw = slot[mixed], draw[mixed]
@@ -95,6 +82,22 @@ def plan_epoch(
     slots[step, lane], numbers[step, lane] = slot, draw
     stand_in = ids[:1] if len(ids) else ids.new_zeros(1)
     return Plan(torch.cat([ids, stand_in]), slots, numbers)
+
+
+def _shuffled_blocks(
+    group: Group, draws: Tensor, total: int, block: int, seed: int
+) -> tuple[Tensor, Tensor]:
+    """This rank's stretch of the drawn rows in the order of their blocks' hashes, and their draws.
+
+    Each rank sorts one range of hashes, so none holds anything of the size of the whole set.
+    """
+    rows = draws.nonzero()[:, 0]
+    ids = rows + group.home(total).start
+    keys = chance.integers(seed, "blocks", ids // block)
+    ids, keys, repeats = group.send(group.owner(keys >> 31, 1 << 32), ids, keys, draws[rows])
+    order = ids.argsort()
+    order = order[keys[order].argsort(stable=True)]
+    return ids[order], repeats[order]
 
 
 def class_places(group: Group, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:

@@ -15,14 +15,17 @@ from distlnl.labelling.table import RESTING, Columns
 from distlnl.methods.base import Stage
 
 _RESIDENT_WINDOW = 256
+_RETURNED_ROWS = 1 << 16
 
 
 class Feed:
     """The constructor, `borrow` and `give_back` are collective."""
 
     def __init__(
-        self, work: RankWorkspace, stage: Stage, views: tuple[View, ...], seed: int
+        self, work: RankWorkspace, stage: Stage, views: tuple[View, ...], seed: int, first: int = 0
     ) -> None:
+        """`first` is the step to start at."""
+        self._first = self._returned = first
         self._work, self._views, self._seed = work, views, seed
         self._block = block_rows(work.train.split, work.batch_size)
         self.plan = plan_epoch(
@@ -64,22 +67,27 @@ class Feed:
         if self._extents is None and work.train.resident is not None:
             facts["inputs"] = self._fetch(work.train.resident)
             facts["inputs"][-1].nan_to_num_()
-        return {
-            name: self._fetch(column)
-            for name, column in work.rows.items()
-            if not name.startswith(RESTING)
-        }, facts
+        names = sorted(name for name in work.rows if not name.startswith(RESTING))
+        columns = work.group.fetch_all([work.rows[n] for n in names], self.plan.ids, work.total)
+        return dict(zip(names, columns, strict=True)), facts
 
-    def give_back(self, table: Columns) -> None:
-        work = self._work
-        for name in sorted(table):
-            work.group.store(work.rows[name], self.plan.ids[:-1], table[name][:-1], work.total)
+    def give_back(self, table: Columns, step: int) -> None:
+        """Send home the rows that the steps before this one have visited since they last went."""
+        work, visited = self._work, torch.zeros(len(self.plan.ids), dtype=torch.bool)
+        visited[self.plan.slots[self._returned : step]], self._returned = True, step
+        slots = visited[:-1].nonzero()[:, 0]
+        # In pieces, so that no second copy of the table is made.
+        for start in range(0, int(work.group.max(torch.tensor(len(slots)))), _RETURNED_ROWS):
+            piece = slots[start : start + _RETURNED_ROWS]
+            there = piece.to(work.compute.device)
+            pairs = [(work.rows[n], table[n].index_select(0, there).cpu()) for n in table]
+            work.group.store(self.plan.ids[piece], work.total, *pairs)
 
-    def batches(self, first: int) -> Iterator[Columns]:
+    def batches(self) -> Iterator[Columns]:
         """Each step's `slots`, `dice`, `coins` and `total` weight, and what is streamed for it."""
         plan, device = self.plan, self._work.compute.device
         length = _RESIDENT_WINDOW if self._extents is None else max(self._block, 2)
-        spans = [slice(start, start + length) for start in range(first, len(self), length)]
+        spans = [slice(start, start + length) for start in range(self._first, len(self), length)]
         mask_view = replace(self._views[0], mask=True)
         sources = {"pixels": (self._extents, self._views), "mask": (self._masks, (mask_view,))}
         streams = {

@@ -114,14 +114,14 @@ class Loop:
         seed = chance.seed(work.seed, number, epoch)
         if first == 0:
             work.rows["predicted"].fill_(-1)
-        feed = Feed(work, stage, stepper.views, seed)
+        feed = Feed(work, stage, stepper.views, seed, first)
         stepper.hold(*feed.borrow())
         work.train_mode()
         work.notes["trained"] = True
         draws, steps = int(work.group.sum((feed.plan.slots != feed.plan.padding).sum())), len(feed)
         meter = self._progress(f"{stage.name} {epoch + 1}/{epochs}", first / steps)
         asked = time.monotonic()
-        for step, batch in enumerate(feed.batches(first), first):
+        for step, batch in enumerate(feed.batches(), first):
             waited += time.monotonic() - asked
             # Dropout and the like draw from torch's own generator.
             torch.default_generator.manual_seed((seed + step * 65537 + work.group.rank) % 2**63)
@@ -130,7 +130,7 @@ class Loop:
             self._move(step=step + 1)
             self._look_up(feed, stepper)
             asked = time.monotonic()
-        feed.give_back(stepper.table)
+        feed.give_back(stepper.table, steps)
         self._refuse_divergence()
         work.align_buffers()
         seconds = time.monotonic() - started
@@ -162,7 +162,7 @@ class Loop:
         self._stride, due, stop = self._work.group.broadcast(torch.tensor(word)).tolist()
         self._countdown, self._looked = self._stride, now
         if due or stop:
-            feed.give_back(stepper.table)
+            feed.give_back(stepper.table, self._position.step)
             self._refuse_divergence()
             self._commit(stepper, now)
         self._commits.settle(wait=bool(stop))

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from distlnl.collectives import Group
 from distlnl.data import chance
 from distlnl.data.index import Split
 from distlnl.data.samples import Samples
@@ -51,22 +52,26 @@ def match(path: PathLike, train: Split) -> pa.Table:
     return pa.table({"row": rows, "label": label.take(place)})
 
 
-def read(place: Location, home: range) -> tuple[Tensor, int]:
-    """From a stored match, the label [n] of each home row or -1; and how many rows it lists."""
-    rows, listed = (torch.tensor(each.to_numpy()).long() for each in read_parquet(place).columns)
-    here = (rows >= home.start) & (rows < home.stop)
-    return torch.full((len(home),), -1).index_put_((rows[here] - home.start,), listed[here]), len(
-        rows
-    )
+def read(place: Location, group: Group, total: int) -> Tensor:
+    """From a stored match, the label [n] of each home row or -1. Collective."""
+    share = group.home(read_parquet(place, []).num_rows)
+    table = read_parquet(place, start=share.start, stop=share.stop)
+    rows, listed = (torch.tensor(each.to_numpy()).long() for each in table.columns)
+    labels = torch.full((len(group.home(total)),), -1)
+    group.store(rows, total, (labels, listed))
+    return labels
 
 
-def load(place: Location | None, train: Samples, own_rows: int, seed: int) -> tuple[Tensor, Tensor]:
+def load(
+    place: Location | None, group: Group, train: Samples, own_rows: int, seed: int
+) -> tuple[Tensor, Tensor]:
     """For each home row its trusted label, or -1; and whether it is kept back for the audit.
 
     An audited row is trained on as if nobody had vouched for it, to measure the corrections.
     Rows from `own_rows` on are the dataset's `trusted` split.
     """
-    listed, count = read(place, train.home) if place else (torch.full_like(train.given, -1), 0)
+    listed = read(place, group, train.total) if place else torch.full_like(train.given, -1)
+    count = int(group.sum((listed >= 0).sum()))
     share = min(_AUDIT_SHARE, _AUDIT_MOST / count) if count >= AUDIT_FROM else 0
     audited = (
         (listed >= 0) & (train.given >= 0) & (chance.uniform(seed, "audit", train.ids) < share)

@@ -7,6 +7,7 @@ is unlike all the pictures whose labels do. Either alone holds for many that are
 import torch
 from torch import Tensor
 
+from distlnl.collectives import Group
 from distlnl.data import chance
 from distlnl.data.plan import class_places
 from distlnl.labelling.case import Case
@@ -48,12 +49,11 @@ def off_topic(case: Case, found: Neighbours, say: Tensor, information: Tensor) -
     typical = (chance.uniform(case.seed, "topic", case.ids) < 1000 / case.total) & (case.weight > 0)
 
     asked = suspect | typical
-    reference = case.vectors.masked_fill(~anchored[:, None], torch.nan)
-    cosines = (
-        nearest(group, case.vectors[asked], reference, case.total, _CLOSEST + 1)
-        .without(case.ids[asked])
-        .cosines
-    )
+    # The anchors are few, so every rank takes a copy.
+    reference, alone = group.gather(case.vectors[anchored]), Group(device=group.device)
+    own = (anchored.cumsum(0) - 1 + group.place_of(int(anchored.sum())).start).where(anchored, -2)
+    near = nearest(alone, case.vectors[asked], reference, len(reference), _CLOSEST + 1)
+    cosines = near.without(own[asked]).cosines
     likeness = torch.full_like(around, torch.inf)
     likeness[asked] = cosines.mean(1).nan_to_num(neginf=torch.inf)
     common = group.quantile(likeness[typical], 0.5, -1, 1)

@@ -66,8 +66,7 @@ def join_cells(group: Group, cells: Cells, total: int, k: int, tiles: int) -> Ne
         found = _wave(
             group, cells, queries.to(group.device).float(), scores, tiles, count, k + 1
         ).without(ids)
-        group.store(result.ids, ids.long(), found.ids, total)
-        group.store(result.cosines, ids.long(), found.cosines, total)
+        group.store(ids.long(), total, (result.ids, found.ids), (result.cosines, found.cosines))
     return result
 
 

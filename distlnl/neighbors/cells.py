@@ -50,8 +50,8 @@ def make_cells(group: Group, vectors: Tensor, total: int, seed: int) -> Cells:
     home, count = group.home(total), int(sizes.sum())
     ordered = vectors.new_empty(len(group.home(count)), vectors.shape[1])
     ids = torch.empty(len(ordered), dtype=torch.int32)
-    group.store(ordered, places, vectors if rows.all() else vectors[rows], count)
-    group.store(ids, places, torch.arange(home.start, home.stop, dtype=torch.int32)[rows], count)
+    own = torch.arange(home.start, home.stop, dtype=torch.int32)[rows]
+    group.store(places, count, (ordered, vectors if rows.all() else vectors[rows]), (ids, own))
     return Cells(centres, sizes, of_row, ordered, ids)
 
 

@@ -1,4 +1,4 @@
-"""Exact search: the ranks' vectors pass by every rank, a block at a time."""
+"""Exact search: the queries travel to every rank, and the vectors stay at home."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,10 @@ class Neighbours:
     def none(cls, rows: int, k: int) -> "Neighbours":
         return cls(torch.full((rows, k), -1, dtype=torch.int32), torch.full((rows, k), -torch.inf))
 
+    def best(self, k: int) -> "Neighbours":
+        cosines, places = self.cosines.topk(k)
+        return Neighbours(self.ids.gather(1, places), cosines)
+
     def without(self, own: Tensor) -> "Neighbours":
         """One column fewer: each row's own id [n] goes, or else its last neighbour.
 
@@ -41,26 +45,25 @@ def usable(vectors: Tensor) -> Tensor:
 
 def nearest(group: Group, queries: Tensor, vectors: Tensor, total: int, k: int) -> Neighbours:
     """The k nearest among all ranks' vectors (a column) for each of this rank's queries."""
-    kernel, asked = Kernel(group.device, k), usable(queries)
-    queries = queries[asked].float()
-    best = Neighbours.none(len(queries), k)
-    step = max(1, _BLOCK_VALUES // vectors.shape[1])
-    for source in range(group.size):
-        home = group.home(total, source)
-        for start in range(0, len(home), step):
-            count = min(step, len(home) - start)
-            mine = source == group.rank
-            block = (
-                vectors[start : start + count]
-                if mine
-                else vectors.new_empty(count, vectors.shape[1])
-            )
-            block = group.broadcast(block, source)
-            rows = usable(block).nonzero()[:, 0]
-            cosines, places = kernel(queries, block[rows])
-            ids = (rows + home.start + start).int()[places]
-            cosines, places = torch.cat([best.cosines, cosines], 1).topk(k)
-            best = Neighbours(torch.cat([best.ids, ids], 1).gather(1, places), cosines)
-    result = Neighbours.none(len(asked), k)
-    result.ids[asked], result.cosines[asked] = best.ids, best.cosines
+    kernel, first = Kernel(group.device, k), group.home(total).start
+    result, asked = Neighbours.none(len(queries), k), usable(queries).nonzero()[:, 0]
+    step = max(1, _BLOCK_VALUES // (max(vectors.shape[1], k) * group.size))
+    for start in range(0, int(group.max(torch.tensor(len(asked)))), step):
+        rows = asked[start : start + step]
+        here = _among(kernel, group.gather(queries[rows]).float(), vectors, first, k)
+        askers, numbers = group.gather(torch.stack([rows * 0 + group.rank, rows], 1)).unbind(1)
+        numbers, *found = group.send(askers, numbers, here.ids, here.cosines)
+        order = numbers.argsort(stable=True)
+        best = Neighbours(*(each[order].view(len(rows), group.size * k) for each in found)).best(k)
+        result.ids[rows], result.cosines[rows] = best.ids, best.cosines
     return result
+
+
+def _among(kernel: Kernel, queries: Tensor, vectors: Tensor, first: int, k: int) -> Neighbours:
+    """The nearest among this rank's vectors, whose ids start at `first`."""
+    best = Neighbours.none(len(queries), k)
+    for rows in usable(vectors).nonzero()[:, 0].split(max(1, _BLOCK_VALUES // vectors.shape[1])):
+        cosines, places = kernel(queries, vectors[rows])
+        ids = torch.cat([best.ids, (rows + first).int()[places]], 1)
+        best = Neighbours(ids, torch.cat([best.cosines, cosines], 1)).best(k)
+    return best

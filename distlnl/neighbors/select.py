@@ -54,7 +54,7 @@ class Poll:
             order = order[key[order].argsort(stable=True)]
         place = torch.arange(len(order)) - torch.searchsorted(given[order], given[order])
         chosen = torch.zeros(len(home), dtype=torch.bool)
-        group.store(chosen, ids[order], place < quota, self.total)
+        group.store(ids[order], self.total, (chosen, place < quota))
         return chosen
 
 

@@ -34,7 +34,9 @@ def votes(
             ids[rows].flatten().clamp(min=0).long(),
             (*ids[rows].shape, choices.shape[1]),
         )
-        chosen, mass = (group.fetch(each, asked, total).view(layout) for each in (choices, shares))
+        chosen, mass = (
+            each.view(layout) for each in group.fetch_all([choices, shares], asked, total)
+        )
         mass = mass * (weights[rows] * (ids[rows] >= 0))[:, :, None]
         tally = torch.zeros(len(mass), classes)
         yield rows, tally.scatter_add_(1, chosen.flatten(1).long(), mass.flatten(1))
