@@ -11,6 +11,7 @@ from distlnl.data import parts
 EXACT = {**SMALL, "epochs": 4, "optim.name": "sgd", "optim.lr": 0.01}
 METHODS = {
     "ce": {"method": "ce", "data.augment": "crop"},
+    "gce": {"method": "gce"},
     "pencil": {"method": "pencil"},
     "joint": {"method": "joint", "data.sampling": "balanced", "data.per_class": 40},
     "selcl": {"method": "selcl", "epochs": 6, "selcl.warmup": "unsupervised", "optim.lr": 0.001},
