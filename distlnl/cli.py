@@ -1,6 +1,8 @@
 """The command line. Progress goes to stderr and results to stdout."""
 
+import atexit
 import dataclasses
+import gc
 import io
 import json
 import sys
@@ -41,6 +43,10 @@ def _show(result: Any, as_json: bool) -> None:
 
 def _show_place(place: str, as_json: bool) -> None:
     print(json.dumps({"out": place}) if as_json else f"Wrote {place}")
+
+
+def _counts(column: Any) -> Counter[str]:
+    return Counter({each["values"]: each["counts"] for each in column.value_counts().to_pylist()})
 
 
 def _show_written(out: str, counts: Counter[str], as_json: bool) -> None:
@@ -197,7 +203,7 @@ def export(
 @app.command()
 def labels(run: RunFolder, out: Table, as_json: Json = False) -> None:
     """Write the corrected label table."""
-    _show_written(out, Counter(distlnl.labels(run, out)["verdict"].to_pylist()), as_json)
+    _show_written(out, _counts(distlnl.labels(run, out)["verdict"]), as_json)
 
 
 @app.command()
@@ -213,8 +219,8 @@ def predict(
 ) -> None:
     """Classify images."""
     table = distlnl.predict(run, images, out, split=split, workers=workers, progress=True)
-    read = table.column(1).is_valid().to_pylist()
-    _show_written(out, Counter("predicted" if each else "unreadable" for each in read), as_json)
+    unread = table.column(1).null_count
+    _show_written(out, +Counter(predicted=len(table) - unread, unreadable=unread), as_json)
 
 
 @app.command("eval")
@@ -230,6 +236,10 @@ def evaluate(
 
 
 def main() -> None:
+    # Importing torch makes a million objects that never die, and the collector would keep on
+    # looking through them: a fifth of the start, and again at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

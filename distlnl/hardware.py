@@ -1,10 +1,41 @@
 """What this machine can do."""
 
+import ctypes
 import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
+
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_REUSING = {_TRIM_THRESHOLD: -1, _TOP_PAD: 64 << 20, _MMAP_THRESHOLD: 256 << 20}
+_USUAL = {_TRIM_THRESHOLD: 64 << 20, _TOP_PAD: 128 << 10, _MMAP_THRESHOLD: 32 << 20}
+"""glibc's `mallopt` settings: ours, and those that it reaches by itself."""
+
+
+@contextmanager
+def reused_memory() -> Iterator[None]:
+    """Keep freed memory until the block ends.
+
+    glibc gives large tensors back to the kernel, and each step then pays to have them cleared and
+    mapped again: a tenth of its time on a CPU.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for setting in _REUSING.items():
+        libc.mallopt(*setting)
+    try:
+        yield
+    finally:
+        for setting in _USUAL.items():
+            libc.mallopt(*setting)
+        libc.malloc_trim(0)
 
 
 def cpu_count() -> int:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -52,8 +52,7 @@ class Window:
     """[N, views, DICE]"""
 
 
-@dataclass(frozen=True, slots=True)
-class Pictures:
+class Pictures(NamedTuple):
     pixels: Tensor
     """uint8 [B, views, S, S, 3]"""
     sound: Tensor
@@ -104,7 +103,7 @@ class Stream:
 
         pool = ThreadPoolExecutor(threads, "decode")
         try:
-            for pictures, work in _ahead(start, batches, 3):
+            for pictures, work in ahead(start, batches, 3):
                 for future in work:
                     future.result()
                 yield pictures
@@ -143,7 +142,7 @@ def read_file(path: Path) -> Content:
         return None
 
 
-def _ahead(start: Callable[..., T], items: Iterable[object], depth: int) -> Iterator[T]:
+def ahead(start: Callable[..., T], items: Iterable[object], depth: int) -> Iterator[T]:
     """`map`, with `depth` more items started than were asked for."""
     started: deque[T] = deque()
     for item in items:
@@ -178,7 +177,7 @@ def _read_ranges(shards: list[Location], windows: Iterable[Window]) -> Iterator[
         return window, contents, work
 
     try:
-        for window, contents, work in _ahead(start, windows, 1):
+        for window, contents, work in ahead(start, windows, 1):
             for future in work:
                 for download in future.result():
                     download.result()

@@ -1,18 +1,23 @@
 """The one inference pass, for features, scores, predictions and verdicts."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from distlnl.data.augment import Finisher, Preprocessing
 from distlnl.data.samples import Samples
-from distlnl.data.stream import Pictures, Stream
+from distlnl.data.stream import Pictures, Stream, ahead
 from distlnl.hardware import has_bf16
 from distlnl.models.network import Network
+from distlnl.models.shortcuts import skip_unread_tokens, use_winograd
+
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,14 @@ class Compute:
         return torch.autocast(self.device.type, self.dtype if mixed else None, mixed)
 
     def place(self, network: Network) -> Network:
-        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        """Move a network here, and give its encoder the fastest form for this hardware."""
+        skip_unread_tokens(network.encoder)
+        if not self.on_gpu and self.dtype == torch.float32:
+            use_winograd(network.encoder)
+        return self.move(network)
+
+    def move(self, module: Module) -> Module:
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,10 @@ class Inference:
     def stream(self) -> Stream:
         return Stream(self.shape, self.compute.threads, pinned=self.compute.on_gpu)
 
+    @cached_property
+    def _finish(self) -> Finisher:
+        return Finisher(self.shape, self.compute.device)
+
     @property
     def batch_size(self) -> int:
         """Enough to fill a GPU; on a CPU, few enough that activations stay in its cache."""
@@ -62,17 +78,25 @@ class Inference:
 
     def encode(self, batches: Iterable[Pictures]) -> Iterator[Tensor]:
         """Features [B, D] in float32, on the device."""
-        device, finish = self.compute.device, Finisher(self.shape, self.compute.device)
         self.network.eval()
-        for batch in batches:
-            with torch.no_grad(), self.compute.autocast():
-                features = self.network.encode(
-                    finish(batch.pixels[:, 0].to(device, non_blocking=True))
-                )
-            unsound = ~batch.sound.to(device, non_blocking=True)
-            yield features.float().masked_fill(
-                unsound.view(-1, *[1] * (features.ndim - 1)), torch.nan
-            )
+        cores = torch.get_num_threads()
+        if self.compute.on_gpu or cores == 1:
+            yield from map(self._encode, batches)
+            return
+        # A batch for each core is faster than all cores on one batch: none waits for another.
+        pool = ThreadPoolExecutor(cores, "encode", torch.set_num_threads, (1,))
+        try:
+            for encoding in ahead(lambda each: pool.submit(self._encode, each), batches, 2 * cores):
+                yield encoding.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
+
+    def _encode(self, batch: Pictures) -> Tensor:
+        pixels, sound = (t.to(self.compute.device, non_blocking=True) for t in batch)
+        with torch.no_grad(), self.compute.autocast():
+            features = self.network.encode(self._finish(pixels[:, 0])).float()
+        return features.masked_fill(~sound.view(-1, *[1] * (features.ndim - 1)), torch.nan)
 
     def features(self, samples: Samples, rows: slice = slice(None)) -> Iterator[Tensor]:
         """Features [B, D] of a rank's rows: from memory where they or their pictures are kept."""

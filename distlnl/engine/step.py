@@ -103,7 +103,7 @@ class Stepper:
     def _learn(self, outcome: Outcome, weight: Tensor) -> None:
         group, scale = self._work.group, self._scaler.scale
         parameters = [p for p in self._work.network.parameters() if p.requires_grad]
-        self.optimiser.torch.zero_grad()
+        self.optimiser.zero_grad()
         if outcome.clipped:
             loss = scale((outcome.clipped[0] * weight).sum())
             parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
@@ -118,11 +118,11 @@ class Stepper:
                 parameters, extra.split([p.numel() for p in parameters]), strict=True
             ):
                 cast(Tensor, parameter.grad).add_(part.view(parameter.shape))
-        self._scaler.step(self.optimiser.torch)
+        self._scaler.step(cast(torch.optim.Optimizer, self.optimiser))
         self._scaler.update()
 
     def __call__(self, supply: Columns, progress: float) -> None:
-        self.optimiser.set_rate(self._stage.lr(progress))
+        self.optimiser.rate = self._stage.lr(progress)
         slots, table = supply["slots"], self.table
         facts = take(self._facts, slots)
         batch = self._batch(supply, facts, progress)

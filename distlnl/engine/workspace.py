@@ -51,13 +51,15 @@ class RankWorkspace:
         self.total = self.train.total
         self.own_rows = sum(part.rows for part in self.record.parts if part.split == "train")
 
-        self.truth = trusted.read(run.truth, self.train.home)[0] if run.truth.exists() else None
+        self.truth = trusted.read(run.truth, group, self.total) if run.truth.exists() else None
         """[n] true labels where they are known. They score the run and never steer it."""
         self.left_out = torch.zeros_like(self.train.sound)
         if self.config.noise.active:
             self._add_noise()
         listed = run.trusted if self.record.trusted_digest else None
-        self.trusted, self.audited = trusted.load(listed, self.train, self.own_rows, self.seed)
+        self.trusted, self.audited = trusted.load(
+            listed, group, self.train, self.own_rows, self.seed
+        )
         self.pinned = (self.trusted >= 0) & ~self.audited
         self.given = torch.where(self.pinned, self.trusted, self.train.given)
         self._validation = self._validation_labels()
@@ -129,7 +131,7 @@ class RankWorkspace:
         network.extras = self.config.chosen.extras(network, self.recipe)
         if weights:
             network.extras.load_state_dict(weights["extras"])
-        self.compute.place(network)
+        self.compute.move(network.extras)
         self.trainable = {name for name, p in network.named_parameters() if p.requires_grad}
 
     def _recipe(self) -> Recipe:

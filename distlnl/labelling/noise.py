@@ -59,19 +59,27 @@ class Evidence:
 
     def fit_noise(self, iterations: int = 30, start: Tensor | None = None) -> tuple[Tensor, float]:
         """The likeliest T [C, C] by expectation-maximisation, and the labels' log-likelihood."""
+        from scipy.sparse import csr_array
+
         classes = self.codec.classes
         p, candidates, rest = self.codec.candidates(self.rows)
-        cells = (candidates * classes + self.given[:, None]).flatten()
+        # A row's p, at the cells of T that its label could have come through. Both steps are then
+        # one sparse product.
+        cells = (candidates.int() * classes + self.given.int()[:, None]).flatten()
+        starts = torch.arange(0, p.numel() + 1, p.shape[1], dtype=torch.int32)
+        paths = csr_array(
+            (p.flatten().numpy(), cells.numpy(), starts.numpy()), (len(p), classes**2)
+        )
+        backwards, total = paths.T, self.group.sum(self.weight.sum()).clamp(min=1e-9)
         noise = symmetric(classes, 0.3) if start is None else start
         for _ in range(iterations):
-            joint = p * noise.take(cells).view_as(p)
             elsewhere = rest * (1 - noise.diagonal().mean()) / (classes - 1)
-            likelihood = (joint.sum(1) + elsewhere).clamp(min=1e-20)
-            shares = (joint * (self.weight / likelihood)[:, None]).flatten()
-            counts = self.group.sum(torch.bincount(cells, shares, classes**2).float()).view(
-                classes, classes
+            likelihood = (elsewhere + torch.from_numpy(paths @ noise.flatten().numpy())).clamp(
+                min=1e-20
             )
-            rate = 1 - float(counts.trace() / self.group.sum(self.weight.sum()).clamp(min=1e-9))
+            pull = torch.from_numpy(backwards @ (self.weight / likelihood).numpy())
+            counts = self.group.sum(pull.view_as(noise) * noise)
+            rate = 1 - float(counts.trace() / total)
             counts += _PSEUDO_ROWS * symmetric(classes, max(rate, 1e-5))
             noise = counts / counts.sum(1, keepdim=True)
         return noise, float(

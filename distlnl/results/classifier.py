@@ -22,6 +22,7 @@ from distlnl.engine.link import Link
 from distlnl.engine.result import read_result
 from distlnl.engine.run import Run
 from distlnl.errors import DataError, RunError, StoppedError
+from distlnl.hardware import reused_memory
 from distlnl.models.network import Network
 from distlnl.progress import Event, Meter
 from distlnl.results.summary import damaged_model
@@ -71,7 +72,7 @@ class Classifier:
         # Half precision is up to this hardware, whatever the run was trained on.
         precision = "float32" if record.config.precision == "float32" else "auto"
         compute = Compute.on(group.device, precision, link.threads)
-        network = compute.place(trained_network(run))
+        network = compute.place(trained_network(run).requires_grad_(False))
         self._inference = Inference(network, record.preprocessing, compute)
 
     def predict_files(self, files: list[tuple[str, Path]]) -> pa.Table | None:
@@ -131,7 +132,8 @@ class Classifier:
             if self._link.stopping():
                 raise StoppedError
 
-        return self._inference.logits(features, advance)
+        with reused_memory():
+            yield from self._inference.logits(features, advance)
 
     def _table(
         self, total: int, features: Iterable[Tensor], files: Iterator[Content]
