@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,23 @@ def cpu_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@contextmanager
+def core_pool() -> Iterator[ThreadPoolExecutor]:
+    """A thread for each of torch's cores, in which torch uses one.
+
+    For independent pieces of work that is faster than all cores on each piece: none waits.
+    """
+    import torch
+
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(cores, "core", torch.set_num_threads, (1,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
 def default_device() -> "torch.device":

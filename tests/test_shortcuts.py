@@ -15,7 +15,7 @@ from distlnl.engine.infer import Compute, Inference
 from distlnl.engine.optimiser import Optimiser
 from distlnl.models import winograd
 from distlnl.models.catalog import build_network
-from distlnl.models.shortcuts import skip_unread_tokens, use_winograd
+from distlnl.models.shortcuts import FastConv, skip_unread_tokens, speed_up_convolutions
 
 CPU = Compute(torch.device("cpu"), torch.float32, 2)
 
@@ -32,13 +32,15 @@ def assert_alike(fast, plain, inputs, tolerance=2e-5):
         assert (ours - theirs).norm() <= tolerance * theirs.norm() + 1e-6
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_winograd_is_the_same_convolution_for_any_shape(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(48))
+def test_each_way_is_the_same_convolution_for_any_shape(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(winograd, "_CHUNK_TILES", rng.choice([1, 20, 512]))
-    plain = nn.Conv2d(rng.randint(48, 70), rng.randint(48, 70), 3, padding=1, bias=seed % 2 == 0)
-    use_winograd(fast := copy.deepcopy(plain))
-    assert type(fast) is winograd.WinogradConv
+    side, stride = rng.choice([(3, 1), (3, 1), (3, 2), (1, 1), (1, 2)])
+    channels = (rng.choice([50, 128, 131]) for _ in range(2))
+    plain = nn.Conv2d(*channels, side, stride, side // 2, bias=seed % 2 == 0)
+    speed_up_convolutions(fast := copy.deepcopy(plain))
+    assert type(fast) is FastConv
     sides = (rng.choice([1, 2, 3, 4, 7, 13]) for _ in range(2))
     images = torch.randn(rng.choice([1, 17, 23]), plain.in_channels, *sides)
     layout = rng.choice([torch.channels_last, torch.contiguous_format])
@@ -47,15 +49,21 @@ def test_winograd_is_the_same_convolution_for_any_shape(seed, monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"padding_mode": "reflect"}],
+    [
+        {"stride": (1, 2)},
+        {"dilation": 2},
+        {"groups": 2},
+        {"padding": 0},
+        {"padding_mode": "reflect"},
+    ],
 )
 def test_other_convolutions_are_left_alone(options):
-    use_winograd(layer := nn.Conv2d(64, 64, 3, **{"padding": 1} | options))
+    speed_up_convolutions(layer := nn.Conv2d(64, 64, 3, **{"padding": 1} | options))
     assert type(layer) is nn.Conv2d
 
 
 def test_a_training_layer_follows_its_weights():
-    use_winograd(layer := nn.Conv2d(64, 64, 3, padding=1, bias=False))
+    speed_up_convolutions(layer := nn.Conv2d(64, 64, 3, padding=1, bias=False))
     images = torch.randn(4, 64, 8, 8)
     with torch.no_grad():
         before = layer(images)

@@ -79,6 +79,12 @@ def render(
         top = int(down * (image.shape[0] - height + 1))
         left = int(across * (image.shape[1] - width + 1))
         image = image[top : top + height, left : left + width]
+    while not (view.decodes_alike or view.mask) and max(height, width) > 2 * size:
+        # Averaging by 2 is ten times as fast as by any other factor.
+        height, width = height // 2, width // 2
+        image = cv2.resize(
+            image[: 2 * height, : 2 * width], (width, height), None, interpolation=cv2.INTER_AREA
+        )
     if height == width == size:
         out[:] = image
     else:
@@ -120,7 +126,8 @@ class Finisher:
             pixels = moved(pixels, view, dice)
             if view.colour:
                 pixels = _recoloured(pixels.float(), dice[:, _COLOUR], self._to_yiq, self._to_rgb)
-        lines = pixels.flatten(2).float().mul_(self._gain).add_(self._bias)
+        lines = pixels.flatten(2).float()
+        torch.addcmul(self._bias, lines, self._gain, out=lines)
         return lines.view(pixels.shape).permute(0, 3, 1, 2)
 
 

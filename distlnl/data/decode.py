@@ -136,6 +136,8 @@ def _jpeg_orientation(data: memoryview) -> int:
 
 
 def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    if orientation == 1:
+        return pixels
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):

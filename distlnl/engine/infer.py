@@ -1,7 +1,6 @@
 """The one inference pass, for features, scores, predictions and verdicts."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +12,9 @@ from torch import Tensor
 from distlnl.data.augment import Finisher, Preprocessing
 from distlnl.data.samples import Samples
 from distlnl.data.stream import Pictures, Stream, ahead
-from distlnl.hardware import has_bf16
+from distlnl.hardware import core_pool, has_bf16
 from distlnl.models.network import Network
-from distlnl.models.shortcuts import skip_unread_tokens, use_winograd
+from distlnl.models.shortcuts import skip_unread_tokens, speed_up_convolutions
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
@@ -47,7 +46,7 @@ class Compute:
         """Move a network here, and give its encoder the fastest form for this hardware."""
         skip_unread_tokens(network.encoder)
         if not self.on_gpu and self.dtype == torch.float32:
-            use_winograd(network.encoder)
+            speed_up_convolutions(network.encoder)
         return self.move(network)
 
     def move(self, module: Module) -> Module:
@@ -79,18 +78,13 @@ class Inference:
     def encode(self, batches: Iterable[Pictures]) -> Iterator[Tensor]:
         """Features [B, D] in float32, on the device."""
         self.network.eval()
-        cores = torch.get_num_threads()
-        if self.compute.on_gpu or cores == 1:
+        if self.compute.on_gpu:
             yield from map(self._encode, batches)
             return
-        # A batch for each core is faster than all cores on one batch: none waits for another.
-        pool = ThreadPoolExecutor(cores, "encode", torch.set_num_threads, (1,))
-        try:
-            for encoding in ahead(lambda each: pool.submit(self._encode, each), batches, 2 * cores):
+        with core_pool() as pool:
+            depth = 2 * torch.get_num_threads()
+            for encoding in ahead(lambda each: pool.submit(self._encode, each), batches, depth):
                 yield encoding.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(cores)
 
     def _encode(self, batch: Pictures) -> Tensor:
         pixels, sound = (t.to(self.compute.device, non_blocking=True) for t in batch)

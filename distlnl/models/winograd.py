@@ -11,12 +11,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 _POINTS = {2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 1.5, -1.5)}
 """For each side of a tile, where its polynomials are evaluated. Pairs keep the matrices sparse."""
-_FEWEST_CHANNELS = 48
 _FEWEST_TILES, _CHUNK_TILES = 16, 512
 """Enough to repay reading the transformed filters, and few enough to stay in the cache."""
 
@@ -99,7 +98,7 @@ def _chunks(tile: int, *images: Tensor) -> Iterator[tuple[Tensor, ...]]:
     return zip(*(each.permute(0, 2, 3, 1).split(step) for each in images), strict=True)
 
 
-def _filters(weight: Tensor, tile: int) -> Tensor:
+def transformed(weight: Tensor, tile: int) -> Tensor:
     """[K, C, 3, 3] to [positions, K, C]."""
     taps = weight.permute(2, 3, 0, 1).reshape(9, -1)
     return (_transforms(tile)[1] @ taps).view(-1, *weight.shape[:2])
@@ -127,29 +126,13 @@ class _Convolve(torch.autograd.Function):
         return by_images, by_filters, None
 
 
-class WinogradConv(nn.Conv2d):
-    """A convolution that takes the faster way for each input. Its state is that of its base."""
+def tile_for(images: Tensor) -> int | None:
+    """The side of the tiles for images [B, C, H, W], or None if the direct way is faster."""
+    side = min(images.shape[2:])
+    tile = 4 if side > 2 else 2
+    return tile if side > 1 and len(images) * _tiles_in(images, tile) >= _FEWEST_TILES else None
 
-    fixed: dict[int, Tensor] | None = None
-    """Transformed filters by the side of a tile, kept where the weights never change."""
 
-    @staticmethod
-    def suits(module: nn.Module) -> bool:
-        return (
-            type(module) is nn.Conv2d
-            and (module.kernel_size, module.padding, module.padding_mode)
-            == ((3, 3), (1, 1), "zeros")
-            and (*module.stride, *module.dilation, module.groups) == (1,) * 5
-            and min(module.in_channels, module.out_channels) >= _FEWEST_CHANNELS
-        )
-
-    def forward(self, input: Tensor) -> Tensor:
-        side = min(input.shape[2:])
-        tile = 4 if side > 2 else 2
-        if side < 2 or len(input) * _tiles_in(input, tile) < _FEWEST_TILES:
-            return super().forward(input)
-        known = {} if self.fixed is None else self.fixed
-        if tile not in known:
-            known[tile] = _filters(self.weight, tile)
-        output = _Convolve.apply(input, known[tile], tile)
-        return output if self.bias is None else output.add_(self.bias[:, None, None])
+def convolve(images: Tensor, filters: Tensor, tile: int) -> Tensor:
+    """With stride 1 and padding 1, by filters from `transformed`."""
+    return _Convolve.apply(images, filters, tile)
