@@ -56,6 +56,8 @@ def core_pool() -> Iterator[ThreadPoolExecutor]:
 
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, "core", torch.set_num_threads, (1,))
+    # Between pieces of the caller's own, idle OpenMP threads would spin on the pool's cores.
+    torch.set_num_threads(1)
     try:
         yield pool
     finally:

@@ -7,7 +7,7 @@ from commands import Command, words
 from pictures import SMALL, committed, train_on
 
 import distlnl
-from distlnl.engine import fork
+from distlnl.engine.commit import history, newest
 from distlnl.engine.run import Run
 
 SETTINGS = SMALL | {"method": "pencil", "epochs": 20, "commit.every_seconds": 0}
@@ -17,7 +17,7 @@ def test_a_killed_worker_and_a_sigterm_change_no_label(noisy, tmp_path):
     run = Run.at(tmp_path / "run")
 
     def commits():
-        return newest.number if (newest := fork.newest(run)) else 0
+        return found.number if (found := newest(run)) else 0
 
     with Command("train", noisy, "--out", run.root, "--workers", 2, *words(SETTINGS)) as train:
         train.until(lambda: commits() > 8, "some commits")
@@ -43,10 +43,10 @@ def test_sigterm_commits_and_bad_data_is_not_retried(noisy, tmp_path):
     arguments = ["train", data, "--out", run.root, "--workers", 2, *words(settings)]
     with Command(*arguments) as train:
         train.until(run.metrics.exists, "the first epoch")
-        assert fork.newest(run) is None
+        assert newest(run) is None
         train.process.terminate()
         assert train.end() == 130
-    assert len(fork.history(run)) == len(run.metrics.read().splitlines())
+    assert len(history(run)) == len(run.metrics.read().splitlines())
 
     shard = next(data.glob("train-*/*.tar"))
     shard.write_bytes(bytes(shard.stat().st_size))

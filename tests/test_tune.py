@@ -15,6 +15,7 @@ from distlnl.commands import tune as command
 from distlnl.commands.demo import write_digits
 from distlnl.data.index import Dataset
 from distlnl.engine import fork
+from distlnl.engine.commit import newest
 from distlnl.engine.link import Link
 from distlnl.engine.sweep.record import Sweep, Trial
 from distlnl.engine.sweep.space import default_space
@@ -117,7 +118,7 @@ def test_a_forked_trial_equals_a_whole_run(noisy, tmp_path, monkeypatch, method,
 
     trial = run_trial(sweep, "001", point)
     (stem,) = (tmp_path / "sweep/shared").iterdir()
-    assert fork.newest(sweep.stem(stem.name)).position.stage == stages
+    assert newest(sweep.stem(stem.name)).position.stage == stages
     whole = distlnl.train(noisy, tmp_path / "whole", overrides=settings | point)
     assert trial.score == whole.scores["validation"].accuracy
     assert [epoch for epoch, _ in trial.curve][-1] >= settings["epochs"] - 1

@@ -6,6 +6,7 @@ from pictures import FROZEN, SMALL, colour_folders, committed, train_on
 
 import distlnl
 from distlnl.data import parts
+from distlnl.engine import commit
 
 # SGD, as AdamW would blow rounding errors up on weights whose gradient is nearly 0.
 EXACT = {**SMALL, "epochs": 4, "optim.name": "sgd", "optim.lr": 0.01}
@@ -63,6 +64,18 @@ def test_batch_norm_resumes_bit_for_bit_on_two_workers(noisy, tmp_path):
         train_on(2, noisy, tmp_path / "cut", settings | {"commit.every_seconds": 0}, 5) == "stopped"
     )
     train_on(2, noisy, tmp_path / "cut", settings)
+    torch.testing.assert_close(
+        committed(tmp_path / "cut"), committed(tmp_path / "whole"), atol=0, rtol=0
+    )
+
+
+def test_a_table_in_many_parts_resumes_whole(noisy, tmp_path, monkeypatch):
+    settings = EXACT | {"method": "pencil", "commit.every_seconds": 0}
+    train_on(1, noisy, tmp_path / "whole", settings)
+    monkeypatch.setattr(commit, "PART_ROWS", 16)
+    assert train_on(1, noisy, tmp_path / "cut", settings, 15) == "stopped"
+    assert len(list(max((tmp_path / "cut/commits").glob("*/")).glob("labels-*"))) == 6
+    train_on(1, noisy, tmp_path / "cut", settings)
     torch.testing.assert_close(
         committed(tmp_path / "cut"), committed(tmp_path / "whole"), atol=0, rtol=0
     )

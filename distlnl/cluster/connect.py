@@ -16,7 +16,7 @@ _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DEDUP_LOGS": "0",
     "RAY_COLOR_PREFIX": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
 }
 _NODE_PATIENCE_SECONDS = 900
 
@@ -49,6 +49,9 @@ def start_private(workers: int, scratch: Path) -> None:
         RAY_TMPDIR=str(scratch),
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         RAY_worker_niceness="0",
+        # Nobody reads these, and they take their time from the workers' cores.
+        RAY_enable_metrics_collection="0",
+        RAY_task_events_report_interval_ms="0",
     )
     import ray
 

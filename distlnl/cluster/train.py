@@ -184,7 +184,7 @@ def _letters(
     """What the workers post, until they end."""
     over, looked = False, time.monotonic()
     while not over:
-        over = bool(wait([fitting], 0.2).done)
+        over = bool(wait([fitting], 0.5).done)
         yield from ray.get(mailbox.empty.remote(stop.is_set()))
         if not over and time.monotonic() - looked > 5:
             connect.await_nodes(job.shape, report, stop)

@@ -32,7 +32,19 @@ def pack(
     max_unusable: float = 0.2,
     progress: bool = False,
 ) -> DatasetSummary:
-    """Pack a source into a dataset, or add it to one. Repeat the call to resume."""
+    """Pack a source into a dataset, or add it to one. Repeat the call to resume.
+
+    Args:
+        labels: A label file. Only the files that it lists are taken.
+        second_column: A number's standard deviation, a grid's yaw, or the difficult classes.
+        task: What the labels are: class, numeric, grid, multilabel or pixel.
+        split: The split to fill. By default the source's own splits, or else "train". Of a source
+            with several splits, it picks one.
+        copy: Shuffle tars into new shards instead of indexing them where they lie.
+        verify: Decode and checksum the images of tars that stay where they lie.
+        subset: "mini" for mini-WebVision.
+        max_unusable: The share of a split's images that may be missing or undecodable.
+    """
     with display(progress) as report, shard_tasks(Location.of(dataset), report) as map_tasks:
         packed = packing.pack(
             source,

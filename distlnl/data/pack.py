@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from distlnl.data import targets
-from distlnl.data.index import MANIFEST, TASKS, Dataset, Manifest, Part, digest
+from distlnl.data.index import MANIFEST, Dataset, Manifest, Part, Split, digest
 from distlnl.data.parts import MapTasks, PartPlan, write_part
 from distlnl.data.shards import Receipt, ShardTask
 from distlnl.data.sources import read_source
@@ -18,7 +20,6 @@ from distlnl.data.sources.listing import Listing, Note, Request, Sample
 from distlnl.data.sources.tree import Tree
 from distlnl.errors import DataError
 from distlnl.hardware import cpu_count
-from distlnl.progress import Report, silent
 from distlnl.storage import Location, PathLike, parquet_bytes
 
 _SCRATCH = ".packing"
@@ -30,72 +31,43 @@ def pack(
     dataset: PathLike,
     *,
     labels: PathLike | None = None,
-    label_column: str = "label",
-    file_column: str = "file",
-    second_column: str | None = None,
-    task: str = "class",
-    split: str | None = None,
-    copy: bool = False,
-    verify: bool = False,
-    subset: str | None = None,
-    max_unusable: float = 0.2,
     map_tasks: MapTasks | None = None,
-    report: Report = silent,
+    **choices: Any,
 ) -> Dataset:
     """Add the samples of `source` to `dataset`. Run again, it resumes or does nothing.
 
     Args:
-        labels: A label file. Only the files that it lists are taken.
-        second_column: A number's standard deviation, a grid's yaw, or the difficult classes.
-        task: What the labels are: class, numeric, grid, multilabel or pixel.
-        split: The split to fill. By default the source's own splits, or else "train". Of a source
-            with several splits, it picks one.
-        copy: Shuffle tars into new shards instead of indexing them where they lie.
-        verify: Decode and checksum the images of tars that stay where they lie.
-        subset: "mini" for mini-WebVision.
-        max_unusable: The share of a split's images that may be missing or undecodable.
         map_tasks: Runs the per-shard tasks. By default, threads of this process.
+        choices: The other fields of a `Request`.
     """
     root = Location.of(dataset)
     if root == Location.of(source):
         raise DataError(f"{root} is the source. Name another folder for the dataset.")
     if root.exists() and not root.is_folder():
         raise DataError(f"{root} is a file. Name a folder for the dataset.")
-    if not 0 <= max_unusable <= 1:
-        raise DataError(f"--max-unusable is {max_unusable}. Give a share from 0 to 1.")
-    if task not in TASKS:
-        raise DataError(f"There is no task {task!r}. Choose from {', '.join(TASKS)}.")
-    if second_column and task in ("class", "pixel"):
-        raise DataError(f"--second-column has no meaning for the task {task}. Give another --task.")
     request = Request(
-        scratch=root / _SCRATCH,
-        labels=None if labels is None else Location.of(labels),
-        label_column=label_column,
-        file_column=file_column,
-        second_column=second_column,
-        task=task,
-        split=split,
-        subset=subset,
-        report=report,
+        scratch=root / _SCRATCH, labels=None if labels is None else Location.of(labels), **choices
     )
     try:
         before = _manifest(root)
         tree = Tree.of(source, without=root)
-        source_digest = _source_digest(tree, request, (copy, verify))
+        source_digest = _source_digest(tree, request)
         if any(part.source_digest == source_digest for part in before.parts):
             return Dataset(root, before)
 
         listing = read_source(tree, request)
-        if listing.task == "class" and task != "class":
+        if listing.task == "class" and request.task != "class":
             listing = targets.annotate(listing, tree, request)
         if before.parts and before.task != listing.task:
             raise DataError(f"{root} is a dataset for --task {before.task}. Pack with that task.")
-        in_place = listing.in_tars and not copy and listing.task != "pixel"
-        manner = ("verified" if verify else "indexed") if in_place else "copied"
-        new = _new_splits(_chosen(listing, split, tree), manner, Dataset(root, before), tree)
+        in_place = listing.in_tars and not request.copy and listing.task != "pixel"
+        manner = ("verified" if request.verify else "indexed") if in_place else "copied"
+        new = _new_splits(
+            _chosen(listing, request.split, tree), manner, Dataset(root, before), tree
+        )
         for name, (samples, _) in new.items():
             _check_labelled(name, samples, tree)
-            _check_usable(((s.key, s.problem) for s in samples), len(samples), max_unusable, tree)
+            _check_usable(((s.key, s.problem) for s in samples), len(samples), request, tree)
         classes = _classes(
             before.classes, listing, [s for samples, _ in new.values() for s in samples]
         )
@@ -112,13 +84,11 @@ def pack(
                 class_ids={label: number for number, label in enumerate(classes)},
                 task=listing.task,
                 in_place=in_place,
-                verify=verify,
+                verify=request.verify,
             )
-            part, index = write_part(plan, root, request.scratch, map_tasks, report)
+            part, index = write_part(plan, root, request.scratch, map_tasks, request.report)
             bad = index.filter(pc.field("problem").is_valid()).to_pydict()
-            _check_usable(
-                zip(bad["key"], bad["problem"], strict=True), len(index), max_unusable, tree
-            )
+            _check_usable(zip(bad["key"], bad["problem"], strict=True), len(index), request, tree)
             notes = None if parts else _write_notes(listing.notes, root, part)
             parts.append(part.model_copy(update={"source_digest": source_digest, "notes": notes}))
 
@@ -147,7 +117,7 @@ def _in_threads(
         yield from pool.map(function, tasks)
 
 
-def _source_digest(tree: Tree, request: Request, flags: tuple[bool, ...]) -> str:
+def _source_digest(tree: Tree, request: Request) -> str:
     if request.labels is not None and request.labels.size() is None:
         raise DataError(f"The label file {request.labels} does not exist. Check the path.")
     labels = request.labels and (request.labels, request.labels.stat())
@@ -156,7 +126,7 @@ def _source_digest(tree: Tree, request: Request, flags: tuple[bool, ...]) -> str
         request.file_column,
         request.subset,
         request.split,
-        flags,
+        (request.copy, request.verify),
         request.task,
         request.second_column,
     )
@@ -190,8 +160,7 @@ def _new_splits(
         parts = [part for part in dataset.manifest.parts if part.split == name]
         if any(part.listing_digest == listing_digest for part in parts):
             continue
-        taken = set(dataset.split(name).read(["key"])["key"].to_pylist()) if parts else set()
-        if clashes := [sample.key for sample in samples if sample.key in taken]:
+        if parts and (clashes := _taken(dataset.split(name), samples)):
             raise DataError(
                 f"{dataset.root}: the split {name!r} already has {len(clashes):,} of the keys in "
                 f"{tree.root}, such as {clashes[0]!r}, from other or since changed files, labels "
@@ -199,6 +168,13 @@ def _new_splits(
             )
         new[name] = (samples, listing_digest)
     return new
+
+
+def _taken(split: Split, samples: list[Sample]) -> list[str]:
+    """The samples' keys that a split has already. It is read a part at a time."""
+    keys = pa.array([sample.key for sample in samples])
+    held = (replace(split, parts=(part,)).read(["key"])["key"] for part in split.parts)
+    return [key for each in held for key in each.filter(pc.is_in(each, keys)).to_pylist()]
 
 
 def _check_labelled(split: str, samples: list[Sample], tree: Tree) -> None:
@@ -210,9 +186,10 @@ def _check_labelled(split: str, samples: list[Sample], tree: Tree) -> None:
 
 
 def _check_usable(
-    problems: Iterable[tuple[str, str | None]], rows: int, limit: float, tree: Tree
+    problems: Iterable[tuple[str, str | None]], rows: int, request: Request, tree: Tree
 ) -> None:
     """Many bad images mean a wrong path or a broken copy, which training must not paper over."""
+    limit = request.max_unusable
     bad = [(key, problem) for key, problem in problems if problem is not None]
     if len(bad) == rows or len(bad) > max(limit * rows, _ALWAYS_TOLERATED):
         ((reason, count),) = Counter(problem for _, problem in bad).most_common(1)

@@ -7,6 +7,7 @@ checksums; a commit without one does not exist. Nothing in a commit depends on t
 import json
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +22,11 @@ from distlnl.engine import lease
 from distlnl.engine.run import Run
 from distlnl.errors import RunError
 from distlnl.labelling.store import decode_rows, encode_rows
-from distlnl.labelling.table import Columns, join
+from distlnl.labelling.table import Columns, join, take
 from distlnl.progress import Event, Report
 from distlnl.storage import Location
 
+PART_ROWS = 1 << 20
 KEPT = 2
 """Commits that pruning leaves: the newest, and one to fall back to."""
 
@@ -82,6 +84,20 @@ def read_manifest(place: Location) -> Manifest:
     except (ValueError, KeyError, TypeError):
         pass
     raise DamagedCommitError(f"{place} is damaged")
+
+
+def newest(run: Run) -> Manifest | None:
+    """The newest manifest that can be read, even while a job prunes them."""
+    for place in manifests(run):
+        with suppress(DamagedCommitError, FileNotFoundError):
+            return read_manifest(place)
+    return None
+
+
+def history(run: Run) -> list[dict[str, Any]]:
+    """The metrics of the committed epochs."""
+    manifest = newest(run)
+    return manifest.notes["history"] if manifest else []
 
 
 def read_file(run: Run, file: File) -> bytes:
@@ -161,11 +177,11 @@ class Commits:
             self._put(name, f"{name}.safetensors", safetensors.torch.save(values))
             for name, values in tensors.items()
         ]
-        if home := self._home:
-            name = f"labels-{home.start:012d}.parquet"
-            files.append(
-                self._put("labels", name, encode_rows(rows, home), (home.start, home.stop))
-            )
+        for start in range(0, len(self._home), PART_ROWS):
+            part = slice(start, start + PART_ROWS)
+            ids = self._home[part]
+            content, name = encode_rows(take(rows, part), ids), f"labels-{ids.start:012d}.parquet"
+            files.append(self._put("labels", name, content, (ids.start, ids.stop)))
         return files
 
     def _put(

@@ -1,4 +1,4 @@
-"""An epoch's supply: the rows that a rank borrows from their homes, and its batches."""
+"""An epoch's supply: a rank's plan, what is known of its rows, and its batches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,21 +11,18 @@ from distlnl.data.augment import DICE, View
 from distlnl.data.plan import block_rows, plan_epoch
 from distlnl.data.stream import Pictures, Window
 from distlnl.engine.workspace import RankWorkspace
-from distlnl.labelling.table import RESTING, Columns
+from distlnl.labelling.table import Columns
 from distlnl.methods.base import Stage
 
 _RESIDENT_WINDOW = 256
-_RETURNED_ROWS = 1 << 16
 
 
 class Feed:
-    """The constructor, `borrow` and `give_back` are collective."""
+    """The constructor and `facts` are collective."""
 
     def __init__(
-        self, work: RankWorkspace, stage: Stage, views: tuple[View, ...], seed: int, first: int = 0
+        self, work: RankWorkspace, stage: Stage, views: tuple[View, ...], seed: int
     ) -> None:
-        """`first` is the step to start at."""
-        self._first = self._returned = first
         self._work, self._views, self._seed = work, views, seed
         self._block = block_rows(work.train.split, work.batch_size)
         self.plan = plan_epoch(
@@ -53,41 +50,25 @@ class Feed:
     def _fetch(self, column: Tensor) -> Tensor:
         return self._work.group.fetch(column, self.plan.ids, self._work.total)
 
-    def borrow(self) -> tuple[Columns, Columns]:
-        """For the plan's rows, their part of the label table and what else a step reads of them."""
+    def facts(self) -> Columns:
+        """For the plan's rows, what a step reads of them beside the label table. On the device."""
         work = self._work
-        facts = {
-            "given": self._fetch(work.given).clamp(min=0),
-            "ids": self.plan.ids,
-            "pinned": self._fetch(work.pinned),
-            "weight": self._weight,
-        }
+        columns = {"given": work.given.clamp(min=0), "pinned": work.pinned}
         if work.train.annotations is not None:
-            facts["target"] = self._fetch(work.train.annotations)
+            columns["target"] = work.train.annotations
         if self._extents is None and work.train.resident is not None:
-            facts["inputs"] = self._fetch(work.train.resident)
+            columns["inputs"] = work.train.resident
+        fetched = work.group.fetch_all([*columns.values()], self.plan.ids, work.total)
+        facts = dict(zip(columns, fetched, strict=True), ids=self.plan.ids, weight=self._weight)
+        if "inputs" in facts:
             facts["inputs"][-1].nan_to_num_()
-        names = sorted(name for name in work.rows if not name.startswith(RESTING))
-        columns = work.group.fetch_all([work.rows[n] for n in names], self.plan.ids, work.total)
-        return dict(zip(names, columns, strict=True)), facts
+        return {name: column.to(work.compute.device) for name, column in facts.items()}
 
-    def give_back(self, table: Columns, step: int) -> None:
-        """Send home the rows that the steps before this one have visited since they last went."""
-        work, visited = self._work, torch.zeros(len(self.plan.ids), dtype=torch.bool)
-        visited[self.plan.slots[self._returned : step]], self._returned = True, step
-        slots = visited[:-1].nonzero()[:, 0]
-        # In pieces, so that no second copy of the table is made.
-        for start in range(0, int(work.group.max(torch.tensor(len(slots)))), _RETURNED_ROWS):
-            piece = slots[start : start + _RETURNED_ROWS]
-            there = piece.to(work.compute.device)
-            pairs = [(work.rows[n], table[n].index_select(0, there).cpu()) for n in table]
-            work.group.store(self.plan.ids[piece], work.total, *pairs)
-
-    def batches(self) -> Iterator[Columns]:
+    def batches(self, first: int = 0) -> Iterator[Columns]:
         """Each step's `slots`, `dice`, `coins` and `total` weight, and what is streamed for it."""
         plan, device = self.plan, self._work.compute.device
         length = _RESIDENT_WINDOW if self._extents is None else max(self._block, 2)
-        spans = [slice(start, start + length) for start in range(self._first, len(self), length)]
+        spans = [slice(start, start + length) for start in range(first, len(self), length)]
         mask_view = replace(self._views[0], mask=True)
         sources = {"pixels": (self._extents, self._views), "mask": (self._masks, (mask_view,))}
         streams = {

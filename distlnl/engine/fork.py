@@ -1,9 +1,7 @@
 """Runs whose first stages are equal train them once, and fork from that commit."""
 
-from typing import Any
-
 from distlnl.config import Config
-from distlnl.engine.commit import DamagedCommitError, Manifest, manifests, read_manifest
+from distlnl.engine.commit import Manifest
 from distlnl.engine.run import Run
 
 LATE_KEYS = {
@@ -38,21 +36,6 @@ def stages_before(key: str, config: Config) -> int:
     if config.method == "auto" and not config.model.pretrained:
         return 0
     return LATE_KEYS.get(config.method, {}).get(key, 0)
-
-
-def newest(run: Run) -> Manifest | None:
-    for place in manifests(run):
-        try:
-            return read_manifest(place)
-        except (DamagedCommitError, FileNotFoundError):
-            continue
-    return None
-
-
-def history(run: Run) -> list[dict[str, Any]]:
-    """The metrics of the committed epochs."""
-    manifest = newest(run)
-    return manifest.notes["history"] if manifest else []
 
 
 def fork(stem: Run, manifest: Manifest, run: Run) -> None:

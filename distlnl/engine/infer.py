@@ -81,8 +81,8 @@ class Inference:
         if self.compute.on_gpu:
             yield from map(self._encode, batches)
             return
+        depth = 2 * torch.get_num_threads()
         with core_pool() as pool:
-            depth = 2 * torch.get_num_threads()
             for encoding in ahead(lambda each: pool.submit(self._encode, each), batches, depth):
                 yield encoding.result()
 

@@ -11,6 +11,7 @@ from distlnl.engine.commit import Commits, Position, State
 from distlnl.engine.estimate import estimate, refuse_excess
 from distlnl.engine.feed import Feed
 from distlnl.engine.guard import Guard
+from distlnl.engine.loan import Loan
 from distlnl.engine.metrics import measure
 from distlnl.engine.step import Stepper, tracked_columns
 from distlnl.engine.workspace import RankWorkspace
@@ -114,25 +115,25 @@ class Loop:
         seed = chance.seed(work.seed, number, epoch)
         if first == 0:
             work.rows["predicted"].fill_(-1)
-        feed = Feed(work, stage, stepper.views, seed, first)
-        stepper.hold(*feed.borrow())
-        work.train_mode()
+        feed = Feed(work, stage, stepper.views, seed)
+        facts, loan = feed.facts(), Loan(work.group, work.rows, work.total, feed.plan, first)
+        work.norms.train()
         work.notes["trained"] = True
         draws, steps = int(work.group.sum((feed.plan.slots != feed.plan.padding).sum())), len(feed)
         meter = self._progress(f"{stage.name} {epoch + 1}/{epochs}", first / steps)
         asked = time.monotonic()
-        for step, batch in enumerate(feed.batches(), first):
+        for step, batch in enumerate(feed.batches(first), first):
             waited += time.monotonic() - asked
             # Dropout and the like draw from torch's own generator.
             torch.default_generator.manual_seed((seed + step * 65537 + work.group.rank) % 2**63)
-            stepper(batch, (epoch + step / steps) / epochs)
+            stepper(batch, facts, loan.table, (epoch + step / steps) / epochs)
             meter.advance(self._draws * (step + 1) // steps - self._draws * step // steps)
             self._move(step=step + 1)
-            self._look_up(feed, stepper)
+            self._look_up(loan, stepper)
             asked = time.monotonic()
-        feed.give_back(stepper.table, steps)
+        loan.give_back(steps)
         self._refuse_divergence()
-        work.align_buffers()
+        work.norms.align()
         seconds = time.monotonic() - started
         rate = draws * (steps - first) / steps / seconds
         return {"seconds": seconds, "images_per_second": rate, "waiting_seconds": waited}
@@ -146,7 +147,7 @@ class Loop:
         self._meter.detail = text if changed is None else f"{text}, {changed:.1%} of labels changed"
         return self._meter
 
-    def _look_up(self, feed: Feed, stepper: Stepper) -> None:
+    def _look_up(self, loan: Loan, stepper: Stepper) -> None:
         """Now and then, let rank 0 say whether to commit or stop, and when to ask again."""
         self._countdown -= 1
         if self._countdown:
@@ -162,7 +163,7 @@ class Loop:
         self._stride, due, stop = self._work.group.broadcast(torch.tensor(word)).tolist()
         self._countdown, self._looked = self._stride, now
         if due or stop:
-            feed.give_back(stepper.table, self._position.step)
+            loan.give_back(self._position.step)
             self._refuse_divergence()
             self._commit(stepper, now)
         self._commits.settle(wait=bool(stop))

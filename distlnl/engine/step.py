@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from distlnl.collectives import Group
 from distlnl.data.augment import SPARE, Finisher, mirrored, moved
 from distlnl.engine.optimiser import Optimiser
+from distlnl.engine.shared_sum import SharedSum, average_bucket
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.labelling.table import Columns, take
 from distlnl.methods.base import Batch, Outcome, Stage
@@ -36,6 +38,19 @@ class _Objective(nn.Module):
         return self.stage.step(self.network, batch)
 
 
+def _synchronised(module: nn.Module, group: Group) -> nn.Module:
+    if group.size == 1:
+        return module
+    # Newer torch has a second name for `broadcast_buffers`, which torch 2.11 lacks.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        parallel = DistributedDataParallel(
+            module, broadcast_buffers=False, init_sync=False, gradient_as_bucket_view=True
+        )
+    if group.device.type == "cpu" and (shared := SharedSum.among(group)):
+        parallel.register_comm_hook(shared, average_bucket)
+    return parallel
+
+
 class Stepper:
     """Takes the steps of one stage."""
 
@@ -48,28 +63,11 @@ class Stepper:
         self.optimiser = Optimiser(
             work.network, config.optim, pretrained=bool(config.model.pretrained)
         )
-        self.table: Columns = {}
-        self._facts: Columns = {}
         self._finish = Finisher(work.record.preprocessing, compute.device)
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
-        self._objective: nn.Module = _Objective(work.network, stage)
-        if work.group.size > 1:
-            # Newer torch has a second name for `broadcast_buffers`, which torch 2.11 lacks.
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                self._objective = DistributedDataParallel(
-                    self._objective,
-                    broadcast_buffers=False,
-                    init_sync=False,
-                    gradient_as_bucket_view=True,
-                )
+        self._objective = _synchronised(_Objective(work.network, stage), work.group)
 
-    def hold(self, table: Columns, facts: Columns) -> None:
-        """Move an epoch's borrowed rows to the device."""
-        device = self._work.compute.device
-        self.table = {name: column.to(device) for name, column in table.items()}
-        self._facts = {name: column.to(device) for name, column in facts.items()}
-
-    def _batch(self, supply: Columns, facts: Columns, progress: float) -> Batch:
+    def _batch(self, supply: Columns, facts: Columns, rows: Columns, progress: float) -> Batch:
         source, dice, first = (
             supply.get("pixels", facts.get("inputs")),
             supply["dice"],
@@ -96,7 +94,7 @@ class Stepper:
             luck=dice[:, :, SPARE],
             coins=supply["coins"],
             weight=facts["weight"] / supply["total"].clamp(min=1),
-            rows=take(self.table, supply["slots"]),
+            rows=rows,
             progress=progress,
         )
 
@@ -121,11 +119,12 @@ class Stepper:
         self._scaler.step(cast(torch.optim.Optimizer, self.optimiser))
         self._scaler.update()
 
-    def __call__(self, supply: Columns, progress: float) -> None:
+    def __call__(self, supply: Columns, facts: Columns, table: Columns, progress: float) -> None:
+        """`supply` names the batch's slots in an epoch's `facts` and its borrowed `table`."""
         self.optimiser.rate = self._stage.lr(progress)
-        slots, table = supply["slots"], self.table
-        facts = take(self._facts, slots)
-        batch = self._batch(supply, facts, progress)
+        slots = supply["slots"]
+        facts = take(facts, slots)
+        batch = self._batch(supply, facts, take(table, slots), progress)
         with self._work.compute.autocast():
             outcome = self._objective(batch)
         self._learn(outcome, batch.weight)

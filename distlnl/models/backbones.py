@@ -39,6 +39,12 @@ def _activation(width: int) -> nn.Module:
     return nn.Sequential(nn.BatchNorm2d(width), nn.ReLU(inplace=True))
 
 
+class _Pool(nn.AdaptiveAvgPool2d):
+    def forward(self, input: Tensor) -> Tensor:
+        fits = input.shape[2] == input.shape[3] == self.output_size
+        return input if fits else super().forward(input)
+
+
 def small() -> Encoder:
     """Four layers. GroupNorm makes its results independent of the number of workers."""
     layers: list[nn.Module] = []
@@ -46,7 +52,7 @@ def small() -> Encoder:
         pool = nn.MaxPool2d(2, ceil_mode=True)
         layers += [_conv(inputs, outputs), pool, nn.GroupNorm(4, outputs), nn.ReLU(inplace=True)]
     dense = (
-        nn.AdaptiveAvgPool2d(4),
+        _Pool(4),
         nn.Flatten(),
         nn.Linear(1024, 256),
         nn.LayerNorm(256),

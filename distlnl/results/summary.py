@@ -1,11 +1,10 @@
 """The state of a run, finished or not."""
 
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from distlnl.engine.commit import DamagedCommitError, manifests, read_file, read_manifest
+from distlnl.engine.commit import DamagedCommitError, history, manifests, read_file, read_manifest
 from distlnl.engine.result import Result, read_result
 from distlnl.engine.run import Run
 from distlnl.errors import DistlnlError
@@ -36,13 +35,9 @@ class RunSummary:
 
 
 def summarise(run: Run) -> RunSummary:
-    record, epochs = run.record(), []
-    for place in manifests(run):
-        with suppress(DamagedCommitError):
-            epochs = read_manifest(place).notes["history"]
-            break
+    record = run.record()
     result = read_result(run) if run.result.exists() else None
-    return RunSummary(str(run.root), record.settings, record.classes, epochs, result)
+    return RunSummary(str(run.root), record.settings, record.classes, history(run), result)
 
 
 def damaged_model(run: Run, result: Result, weights: bytes) -> str | None:

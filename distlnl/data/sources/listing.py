@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from distlnl.data.decode import size_problem
+from distlnl.data.index import TASKS
 from distlnl.errors import DataError
 from distlnl.progress import Report, silent
 from distlnl.storage import Location
@@ -66,7 +67,7 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Request:
-    """The user's choices that a reader may need."""
+    """The user's choices, as `distlnl.pack` describes them."""
 
     scratch: Location
     """Room for images that must be taken out of their container first. `pack` clears it."""
@@ -77,7 +78,20 @@ class Request:
     task: str = "class"
     split: str | None = None
     subset: str | None = None
+    copy: bool = False
+    verify: bool = False
+    max_unusable: float = 0.2
     report: Report = silent
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.max_unusable <= 1:
+            raise DataError(f"--max-unusable is {self.max_unusable}. Give a share from 0 to 1.")
+        if self.task not in TASKS:
+            raise DataError(f"There is no task {self.task!r}. Choose from {', '.join(TASKS)}.")
+        if self.second_column and self.task in ("class", "pixel"):
+            raise DataError(
+                f"--second-column has no meaning for the task {self.task}. Give another --task."
+            )
 
 
 @dataclass(slots=True)

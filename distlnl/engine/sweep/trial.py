@@ -11,7 +11,7 @@ from distlnl.collectives import Group
 from distlnl.config import resolve, validate
 from distlnl.data.index import Dataset, digest
 from distlnl.engine import fork, lease, start
-from distlnl.engine.commit import Manifest
+from distlnl.engine.commit import Manifest, history, newest
 from distlnl.engine.link import Link
 from distlnl.engine.result import read_result
 from distlnl.engine.run import Run
@@ -57,7 +57,7 @@ class TrialRunner:
                 if not start.has_work(run):
                     fork.fork(*shared, run)
                 trial = replace(trial, forked_at=len(shared[1].notes["history"]))
-            for entry in fork.history(run):
+            for entry in history(run):
                 trial = noted(trial, entry)
             if not run.result.exists():
                 self.launch(replace(self.link, epoch_done=epoch_done), train_rank, run, attempt)
@@ -95,14 +95,14 @@ class TrialRunner:
             return None
         early = {key: value for key, value in sorted(point.items()) if before[key] < stages}
         stem = self.sweep.stem(digest([repr((stages, early))])[:12])
-        while (commit := fork.newest(stem)) is None or commit.position.stage < stages:
+        while (commit := newest(stem)) is None or commit.position.stage < stages:
             if self.link.stopping():
                 raise StoppedError
             try:
                 with lease.hold(stem.root) as attempt, suppress(StoppedError):
                     self._begin(stem, early)
                     self.launch(self.link, _train_stages, stem, attempt, stages)
-                    return (stem, commit) if (commit := fork.newest(stem)) else None
+                    return (stem, commit) if (commit := newest(stem)) else None
             except lease.TakenError:
                 self.link.report(Event("waiting for the shared stages"))
                 time.sleep(0.5)
