@@ -1,6 +1,5 @@
 """A job's ranks as Ray Train workers."""
 
-import os
 import pickle
 import tempfile
 import threading
@@ -11,21 +10,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 import ray.train
-import ray.train.torch
-import torch
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
-from ray.train.torch.config import _TorchBackend
+from ray.train.backend import Backend, BackendConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from distlnl.cluster import connect
 from distlnl.cluster.messages import RESTARTS, Job
-from distlnl.collectives import Group
 from distlnl.engine.link import Link
 from distlnl.errors import DistlnlError, RunError, StoppedError
 from distlnl.progress import Event, Report
@@ -35,7 +30,7 @@ Letter = Event | Exception | dict[str, Any]
 
 _STEADY_SECONDS = 1200
 """A job that has run this long has earned its restarts back."""
-_TIMEOUT = timedelta(hours=6)
+_TIMEOUT_SECONDS = 6 * 3600
 """One rank may embed for hours while another has its share cached. Ray notices dead ranks."""
 
 
@@ -63,7 +58,7 @@ class _NoRendezvous(Backend):
 
 
 @dataclass
-class _FileRendezvous(TorchConfig):
+class _FileRendezvous(BackendConfig):
     """Leaves the process group to the workers: torch's TCP store listens on every interface."""
 
     @property
@@ -71,37 +66,32 @@ class _FileRendezvous(TorchConfig):
         return _NoRendezvous
 
 
-def _use_ray_interface() -> None:
-    """Gloo would take the address of the host name, which is often a loopback one."""
-    own = ray.util.get_node_ip_address()
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == own for each in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+def _trainer(private: bool) -> Callable[..., Any]:
+    """`TorchTrainer` has the driver and Ray's controller import torch, one after the other."""
+    if private:
+        return partial(DataParallelTrainer, backend_config=_FileRendezvous())
+    from ray.train.torch import TorchTrainer
 
+    from distlnl.cluster.rendezvous import ClusterRendezvous
 
-class _ClusterBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        worker_group.execute(_use_ray_interface)
-        super().on_start(worker_group, backend_config)
-
-
-@dataclass
-class _ClusterRendezvous(TorchConfig):
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _ClusterBackend
+    return partial(TorchTrainer, torch_config=ClusterRendezvous(timeout_s=_TIMEOUT_SECONDS))
 
 
 def _work(setup: dict[str, Any]) -> Any:
+    import torch
+    from ray.train.torch import get_device
+
+    from distlnl.collectives import Group
+
     job, mailbox, context = setup["job"], setup["mailbox"], ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(job.shape.cpus)
+    group = Group(rank, size, get_device() if job.shape.gpu else torch.device("cpu"))
+    if job.shape.gpu:
+        torch.cuda.set_device(group.device)
     if setup["rendezvous"]:
-        backend = "nccl" if job.shape.gpu else "gloo"
-        torch.distributed.init_process_group(backend, setup["rendezvous"], _TIMEOUT, size, rank)
-    group = Group(
-        rank, size, ray.train.torch.get_device() if job.shape.gpu else torch.device("cpu")
-    )
+        backend, timeout = "nccl" if job.shape.gpu else "gloo", timedelta(seconds=_TIMEOUT_SECONDS)
+        torch.distributed.init_process_group(backend, setup["rendezvous"], timeout, size, rank)
     post = mailbox.post.remote if rank == 0 else lambda letter: None
     link = Link(post, lambda: ray.get(mailbox.stopping.remote()), post, threads=job.shape.cpus)
     function, arguments = pickle.loads(job.payload)
@@ -117,16 +107,13 @@ def _work(setup: dict[str, Any]) -> Any:
 def _fit(job: Job, mailbox: Any, private: Path | None, scratch: str) -> Any:
     name, shape = f"job-{uuid.uuid4().hex[:12]}", job.shape
     workers: Any = shape.most if shape.least == shape.most else (shape.least, shape.most)
-    trainer: Any = TorchTrainer(
+    trainer = _trainer(private is not None)(
         _work,
         train_loop_config={
             "job": job,
             "mailbox": mailbox,
             "rendezvous": private and f"file://{private}/{name}.store",
         },
-        torch_config=(_FileRendezvous if private else _ClusterRendezvous)(
-            timeout_s=int(_TIMEOUT.total_seconds())
-        ),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers,
             use_gpu=shape.gpu,
