@@ -25,15 +25,29 @@ def seconds(function, *arguments):
     return time.perf_counter() - started
 
 
-def in_turn(ours, theirs, rounds):
-    """The median seconds of each, and each round's ratio theirs / ours, after one warm-up."""
-    pairs = [(seconds(ours), seconds(theirs)) for _ in range(rounds + 1)][1:]
+def in_turn(ours, theirs, rounds, warm=True):
+    """The median seconds of each, and each round's ratio theirs / ours, after one warm-up.
+
+    A side that returns a float has timed itself.
+    """
+
+    def timed(side):
+        started, own = time.perf_counter(), side()
+        return own if isinstance(own, float) else time.perf_counter() - started
+
+    pairs = [(timed(ours), timed(theirs)) for _ in range(rounds + warm)][warm:]
     return *map(statistics.median, zip(*pairs, strict=True)), [b / a for a, b in pairs]
+
+
+def rates(images, timing):
+    """The last three cells of a row of the speed table, as images a second."""
+    *both, ratios = timing
+    return *(f"{images / s:,.{int(images < 100 * s)}f}/s" for s in both), spread(ratios, 2)
 
 
 def spread(ratios, digits=1):
     low, middle, high = min(ratios), statistics.median(ratios), max(ratios)
-    return f"{middle:.{digits}f}x ({low:.{digits}f} to {high:.{digits}f})"
+    return f"{middle:.{digits}f}x" + f" ({low:.{digits}f} to {high:.{digits}f})" * (len(ratios) > 1)
 
 
 def header(*names):

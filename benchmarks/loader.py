@@ -1,15 +1,16 @@
 """Training batches from the same shards, beside stock WebDataset + Pillow + torchvision.
 
 Both sides read, decode, augment and normalise every picture on one core; nothing is kept between
-passes. Name a dataset of photos, or of 32 px images with --size 32.
+passes.
 """
 
-import argparse
 import os
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 import webdataset
-from common import hardware, header, in_turn, row, spread
+from common import in_turn, rates
 from torchvision import transforms
 
 from distlnl.collectives import Group
@@ -19,11 +20,13 @@ from distlnl.data.index import Dataset
 from distlnl.data.plan import block_rows, plan_epoch
 from distlnl.data.samples import Samples
 from distlnl.data.stream import Stream, Window
+from distlnl.hardware import reused_memory
 
 BATCH = 64
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+@reused_memory()
 def ours(split, size):
     shape = Preprocessing(size, 1.0, MEAN, STD)
     view = View("shift" if size <= 64 else "crop", flip=True, min_area=0.35)
@@ -60,26 +63,26 @@ def stock(split, size):
         pass
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset")
-    parser.add_argument("--size", type=int, default=224)
-    options = parser.parse_args()
-    print(hardware())
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+@contextmanager
+def one_core():
+    cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
+    os.sched_setaffinity(0, [min(cores)])
     torch.set_num_threads(1)
-    split = Dataset.open(options.dataset).split("train")
-    mine, theirs, ratios = in_turn(
-        lambda: ours(split, options.size), lambda: stock(split, options.size), 5
-    )
-    header("Images", "distlnl, a second", "Stock, a second", "Ratio")
-    row(
-        f"{len(split):,}",
-        f"{len(split) / mine:,.0f}",
-        f"{len(split) / theirs:,.0f}",
-        spread(ratios),
-    )
+    yield
+    os.sched_setaffinity(0, cores)
+    torch.set_num_threads(threads)
 
 
-if __name__ == "__main__":
-    main()
+def loading(inputs):
+    for path, kind, count, size, rounds in [
+        ("Loading photos", "photos", 1227, 224, 5),
+        ("Loading photos", "mosaics", 300, 224, 5),
+        ("Loading 32 px images", "icons", 2000, 32, 5),
+        ("Loading 32 px images", "icons", 20_000, 32, 2),
+    ]:
+        split = Dataset.open(inputs.dataset(kind, count)).split("train")
+        with one_core():
+            timing = in_turn(
+                partial(ours, split, size), partial(stock, split, size), rounds, rounds > 2
+            )
+        yield path, f"{count:,} {kind}", *rates(count, timing)

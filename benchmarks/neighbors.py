@@ -1,15 +1,15 @@
 """The self-join beside stock FAISS IVF at equal recall, on clustered unit vectors."""
 
-import argparse
 import math
 import time
 
 import faiss
 import torch
-from common import hardware, header, row, seconds
+from common import seconds, spread
 from torch.nn import functional
 
 from distlnl.collectives import Group
+from distlnl.hardware import default_device, reused_memory
 from distlnl.neighbors.search import self_join
 
 
@@ -39,23 +39,14 @@ def tuned_ivf(vectors, cells, sample, truth, wanted):
     return index, building, seconds(index.search, vectors[:5000], k)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--width", type=int, default=128)
-    parser.add_argument("-k", type=int, default=250)
-    options = parser.parse_args()
-    rows, k = options.rows, options.k
-    vectors = clustered(rows, options.width)
+def compare(rows, k=250):
+    vectors = clustered(rows, 128)
     array, sample = vectors.numpy(), torch.randperm(rows)[:1000].numpy()
     truth = faiss.knn(array[sample], array, k + 1, faiss.METRIC_INNER_PRODUCT)[1][:, 1:]
-    print(f"{rows:,} x {options.width}, k = {k}; {hardware()}")
-    header("Search", "Recall", "Seconds")
-
     started = time.perf_counter()
-    found = self_join(Group(), vectors, rows, k)[0].ids[sample]
+    with reused_memory():
+        found = self_join(Group(device=default_device()), vectors, rows, k)[0].ids[sample]
     ours, reached = time.perf_counter() - started, recall(found, truth)
-    row("distlnl", f"{reached:.3f}", f"{ours:.0f}")
 
     # The peer is not charged for its tuning, and gets the better of the two usual sizes.
     trials = [
@@ -66,9 +57,13 @@ def main():
         seconds(index.search, array[at : at + 50_000], k + 1) for at in range(0, rows, 50_000)
     )
     their_recall = recall(index.search(array[sample], k + 1)[1][:, 1:], truth)
-    row(f"FAISS IVF{index.nlist}, {index.nprobe} probes", f"{their_recall:.3f}", f"{theirs:.0f}")
-    print(f"\n{theirs / ours:.1f}x as fast")
+    return (
+        f"{ours:.1f} s, recall {reached:.3f}",
+        f"{theirs:.1f} s, recall {their_recall:.3f}",
+        spread([theirs / ours], 2),
+    )
 
 
-if __name__ == "__main__":
-    main()
+def searching(inputs):
+    for rows in (100_000, 1_000_000):
+        yield "kNN, k = 250", f"{rows:,} x 128", *compare(rows)

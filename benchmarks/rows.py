@@ -19,8 +19,10 @@ from distlnl.collectives import Group
 from distlnl.data.plan import plan_epoch
 from distlnl.engine import lease
 from distlnl.engine.commit import Commits, Position, State
+from distlnl.engine.loan import Loan
 from distlnl.engine.run import Run
 from distlnl.engine.step import tracked_columns
+from distlnl.hardware import reused_memory
 from distlnl.labelling.table import LabelCodec
 from distlnl.neighbors.search import self_join
 from distlnl.neighbors.select import Poll, by_quota, pair_cosine
@@ -37,11 +39,10 @@ def table(group, total, folder, attempt):
     yield None
     plan = plan_epoch(group, torch.ones(len(home), dtype=torch.int64), total, 32, 4096, seed=0)
     yield "Plan an epoch"
-    borrowed = {name: group.fetch(column, plan.ids, total) for name, column in rows.items()}
+    loan = Loan(group, rows, total, plan)
     yield "Borrow the rows"
-    for name, column in rows.items():
-        group.store(column, plan.ids[:-1], borrowed[name][:-1], total)
-    yield "Give them back (a commit stalls for this)"
+    loan.give_back(len(plan.slots))
+    yield "Give all of them back (a commit stalls for this at most)"
     commits = Commits(Run.at(folder), attempt, group, home, silent)
     commits.start(State(Position(), {}, rows, {}))
     yield "Copy them (and for this)"
@@ -66,11 +67,12 @@ def rank_main(rank, steps, total, folder, attempt):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", world_size=2, rank=rank)
     group, started = Group(rank, 2), time.perf_counter()
-    for name in steps(group, total, folder, attempt):
-        peak = group.max(torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
-        if name and rank == 0:
-            row(name, f"{time.perf_counter() - started:.1f}", f"{peak / 1e9:.2f}")
-        started = time.perf_counter()
+    with reused_memory():
+        for name in steps(group, total, folder, attempt):
+            peak = group.max(torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+            if name and rank == 0:
+                row(name, f"{time.perf_counter() - started:.1f}", f"{peak * 1024 / 1e9:.2f}")
+            started = time.perf_counter()
 
 
 def main():
