@@ -9,7 +9,7 @@ from common import seconds, spread
 from torch.nn import functional
 
 from distlnl.collectives import Group
-from distlnl.hardware import default_device, reused_memory
+from distlnl.hardware import default_device
 from distlnl.neighbors.search import self_join
 
 
@@ -44,8 +44,7 @@ def compare(rows, k=250):
     array, sample = vectors.numpy(), torch.randperm(rows)[:1000].numpy()
     truth = faiss.knn(array[sample], array, k + 1, faiss.METRIC_INNER_PRODUCT)[1][:, 1:]
     started = time.perf_counter()
-    with reused_memory():
-        found = self_join(Group(device=default_device()), vectors, rows, k)[0].ids[sample]
+    found = self_join(Group(device=default_device()), vectors, rows, k)[0].ids[sample]
     ours, reached = time.perf_counter() - started, recall(found, truth)
 
     # The peer is not charged for its tuning, and gets the better of the two usual sizes.

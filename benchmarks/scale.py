@@ -45,7 +45,9 @@ def measured(*words):
             )
         time.sleep(0.25)
     assert process.returncode == 0, words
-    return time.perf_counter() - started, peak
+    seconds = time.perf_counter() - started
+    print(f"{words[0]}: {seconds:.0f} s, {peak / 1e9:.2f} GB", file=sys.stderr)
+    return seconds, peak
 
 
 def commands(work, rows):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _REUSING = {_TRIM_THRESHOLD: -1, _TOP_PAD: 64 << 20, _MMAP_THRESHOLD: 256 << 20}
 _USUAL = {_TRIM_THRESHOLD: 64 << 20, _TOP_PAD: 128 << 10, _MMAP_THRESHOLD: 32 << 20}
 """glibc's `mallopt` settings: ours, and those that it reaches by itself."""
+_outermost = threading.Lock()
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def reused_memory() -> Iterator[None]:
     glibc gives large tensors back to the kernel, and each step then pays to have them cleared and
     mapped again: a tenth of its time on a CPU.
     """
-    if platform.libc_ver()[0] != "glibc":
+    if platform.libc_ver()[0] != "glibc" or not _outermost.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -37,6 +39,7 @@ def reused_memory() -> Iterator[None]:
         for setting in _USUAL.items():
             libc.mallopt(*setting)
         libc.malloc_trim(0)
+        _outermost.release()
 
 
 def cpu_count() -> int:

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import faiss
 import pytest
 import torch
@@ -5,7 +7,7 @@ from ranks import on_ranks
 from torch.nn import functional
 
 from distlnl.collectives import Group
-from distlnl.neighbors import blocks, select
+from distlnl.neighbors import blocks, cells, select
 from distlnl.neighbors.duplicates import copy_cosine, group_copies
 from distlnl.neighbors.search import self_join
 from distlnl.neighbors.select import Poll, by_quota, pair_cosine
@@ -26,11 +28,13 @@ def mine(group, column):
     return column[home.start : home.stop]
 
 
-def _search(group, vectors, k, exact_rows):
-    blocks._WAVE_SCORES, blocks._POOL_VALUES = (
-        (1 << 18, 1 << 12) if group.size > 1 else (1 << 26, 1 << 21)
-    )
-    found, record = self_join(group, mine(group, vectors), len(vectors), k, exact_rows=exact_rows)
+def _search(group, vectors, k, exact_rows, cell_rows=32):
+    with (
+        patch.multiple(blocks, _WAVE_SCORES=1 << 18, _POOL_VALUES=1 << 12, _CACHED_SCORES=1 << 14),
+        patch.object(cells, "_TRAINING_ROWS", cell_rows),
+    ):
+        column = mine(group, vectors)
+        found, record = self_join(group, column, len(vectors), k, exact_rows=exact_rows)
     return group.gather(found.ids).long(), group.gather(found.cosines), record
 
 
@@ -58,13 +62,14 @@ def test_exact_search_equals_brute_force(workers, rows, k):
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_cell_search_reaches_the_recall_that_it_records(workers):
+@pytest.mark.parametrize("cell_rows", [32, 200])
+def test_cell_search_reaches_the_recall_that_it_records(workers, cell_rows):
     vectors = clusters(3000)[0]
     vectors[100:200], vectors[2000:2400] = vectors[0], torch.nan
-    ids, cosines, record = on_ranks(workers, _search, vectors, 20, 100)[0]
+    ids, cosines, record = on_ranks(workers, _search, vectors, 20, 100, cell_rows)[0]
     check_lists(vectors, ids, cosines)
     recall = (
-        (cosines >= brute_force(vectors, 20)[1][:, -1:] - 1e-6)[vectors[:, 0].isfinite()]
+        (cosines >= brute_force(vectors, 20)[1][:, -1:] - 1e-5)[vectors[:, 0].isfinite()]
         .float()
         .mean()
     )
@@ -97,6 +102,15 @@ def test_gpu_search_equals_brute_force(kernel):
     ids, cosines, record = _search(group, vectors, 20, 100)
     check_lists(vectors, ids, cosines)
     assert record.recall >= 0.93
+
+
+@pytest.mark.parametrize("width", [5, 64, 1000, 5000])
+def test_packed_selection_finds_the_largest_values(width):
+    values = torch.rand(9, width, generator=torch.Generator().manual_seed(width)) * 2 - 1
+    values[:, 0], values[:4, 1:3], values[5] = 1.001, -torch.inf, -1
+    found, places = blocks.largest(values, k := min(width, 40))
+    torch.testing.assert_close(found, values.topk(k).values, atol=width * 2**-29, rtol=0)
+    assert all(len(set(row)) == k for row in places.tolist())
 
 
 def _copies(group, vectors):

@@ -6,7 +6,7 @@ from ranks import on_ranks
 from torch.nn import functional
 
 from distlnl.data.noise import NoiseSettings, tail_sizes
-from distlnl.methods import joint, pencil
+from distlnl.methods import gce, joint, pencil
 from distlnl.methods.base import apportion
 from distlnl.methods.selcl import losses
 from distlnl.neighbors.search import self_join
@@ -25,6 +25,16 @@ def t(*values):
 def near(found, *expected, tolerance=2e-6):
     found = torch.as_tensor(found).detach().flatten().tolist()
     assert found == pytest.approx(list(expected), abs=tolerance)
+
+
+def test_gce_lies_between_cross_entropy_and_the_absolute_error():
+    logits, given = t([0.25, 0.75], [0.5, 0.5]).log(), torch.tensor([0, 1])
+    near(gce.gce_loss(logits, given, 0.5), 1, 2 - 2**0.5)
+    near(gce.gce_loss(logits, given, 1), 0.75, 0.5)
+    near(gce.gce_loss(logits, given, 1e-8), 1.3862944, 0.6931472)
+    hopeless = torch.tensor([[-500.0, 0.0]], requires_grad=True)
+    gce.gce_loss(hopeless, given[:1], 0.7).backward()
+    near(hopeless.grad, 0, 0)
 
 
 def test_pencil_network_loss():

@@ -12,7 +12,7 @@ from torch import Tensor
 from distlnl.data.augment import Finisher, Preprocessing
 from distlnl.data.samples import Samples
 from distlnl.data.stream import Pictures, Stream, ahead
-from distlnl.hardware import core_pool, has_bf16
+from distlnl.hardware import core_pool, has_bf16, reused_memory
 from distlnl.models.network import Network
 from distlnl.models.shortcuts import skip_unread_tokens, speed_up_convolutions
 
@@ -82,7 +82,7 @@ class Inference:
             yield from map(self._encode, batches)
             return
         depth = 2 * torch.get_num_threads()
-        with core_pool() as pool:
+        with reused_memory(), core_pool() as pool:
             for encoding in ahead(lambda each: pool.submit(self._encode, each), batches, depth):
                 yield encoding.result()
 

@@ -16,6 +16,7 @@ from distlnl.engine.metrics import measure
 from distlnl.engine.step import Stepper, tracked_columns
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.errors import DivergedError, StoppedError
+from distlnl.hardware import reused_memory
 from distlnl.methods.base import Stage
 from distlnl.progress import Event, Meter
 
@@ -81,8 +82,12 @@ class Loop:
             stage.begin(work)
             work.rows |= {name: torch.zeros(len(work.given)) for name in stage.terms}
             self._move(begun=True)
-        if not stage.epochs:
-            return
+        if stage.epochs:
+            with reused_memory():
+                self._run_epochs(stage, guard)
+
+    def _run_epochs(self, stage: Stage, guard: Guard | None) -> None:
+        work = self._work
         stepper = Stepper(work, stage)
         stepper.optimiser.restore(self._restored)
         self._restored = {}

@@ -11,7 +11,6 @@ from distlnl.engine.loop import Loop
 from distlnl.engine.run import Run
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.errors import RunError
-from distlnl.hardware import reused_memory
 
 
 def train_rank(group: Group, link: Link, run: Run, attempt: str) -> None:
@@ -22,9 +21,9 @@ def train_rank(group: Group, link: Link, run: Run, attempt: str) -> None:
     commits = Commits(run, attempt, group, work.train.home, link.report)
     kept = "The last commit is whole: cure that, and run the same command to resume."
     try:
-        with torch.random.fork_rng(devices=[]), reused_memory():
+        with torch.random.fork_rng(devices=[]):
             Loop(work, commits).run()
-            finish(work, attempt)
+        finish(work, attempt)
     except OSError as error:
         raise RunError(f"{run.root} could not be read or written: {error}. {kept}") from None
     except torch.OutOfMemoryError:

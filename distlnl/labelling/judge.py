@@ -15,7 +15,7 @@ from distlnl.labelling.case import Case
 from distlnl.labelling.linear import Heads
 from distlnl.labelling.noise import Evidence, blend, spare_small_classes
 from distlnl.labelling.probe import Probe, careful_belief, probe
-from distlnl.labelling.table import Columns, join
+from distlnl.labelling.table import Columns, assemble, take
 from distlnl.labelling.topic import off_topic
 from distlnl.neighbors.duplicates import copy_cosine, group_copies
 from distlnl.neighbors.exact import Neighbours
@@ -64,10 +64,11 @@ def judge(case: Case) -> Judgement:
     panel.heads.fit(codec.certain(given), 15)
     plain = panel.head_evidence()
     result = probe(plain.sample(case.seed))
-    belief = careful_belief(plain, plain.sample(case.seed), result)
     away = torch.zeros_like(case.pinned)
-    if result.informative:
-        bold, noise = panel.deliberate(plain)
+    bold, noise = panel.deliberate(plain) if result.informative else (None, None)
+    belief = careful_belief(plain, plain.sample(case.seed), result)
+    del plain
+    if bold is not None and noise is not None:
         away = off_topic(case, found, panel.say, bold.information(noise, case.class_sizes))
         if result.boldness < 1:
             # To a plain head, labels that slip from one class into another look like classes that
@@ -108,7 +109,8 @@ class _Panel:
 
     def _evidence(self, logits: Iterable[tuple[slice, Tensor]]) -> Evidence:
         case = self._case
-        rows = join([case.codec.compress(part, case.given[rows]) for rows, part in logits])
+        parts = (case.codec.compress(part, case.given[rows]) for rows, part in logits)
+        rows = assemble(parts, len(case.given))
         return Evidence(case.group, case.codec, rows, case.given, case.weight * ~case.pinned)
 
     def settled(self, belief: Columns) -> Columns:
@@ -130,6 +132,7 @@ class _Panel:
             belief = self.settled(evidence.belief(noise))
             prior = replace(evidence, rows=belief, weight=case.weight).prior()
             targets = codec.map(lambda logits: TARGET_POWER * logits, case.given, belief)
+            del belief, evidence
             self.heads.fit(targets, 8)
             evidence = self._evidence(self._testimony(targets, prior)).sharpened(SHARPENING, prior)
             noise = evidence.sample(case.seed).fit_noise()[0]
@@ -137,11 +140,15 @@ class _Panel:
 
     def _testimony(self, targets: Columns, prior: Tensor) -> Iterator[tuple[slice, Tensor]]:
         case = self._case
-        p, candidates, _ = case.codec.candidates(targets)
-        shares, places = p.topk(min(_BALLOT, p.shape[1]))
-        ballots = candidates.gather(1, places).int(), shares
+
+        def ballot(rows: slice) -> Columns:
+            p, candidates, _ = case.codec.candidates(take(targets, rows))
+            shares, places = p.topk(min(_BALLOT, p.shape[1]))
+            return {"choices": candidates.gather(1, places).int(), "shares": shares}
+
+        choices, shares = case.codec.build(ballot, len(case.given)).values()
         for rows, vote in votes(
-            case.group, self._found.ids, self.say, *ballots, case.total, case.codec.classes
+            case.group, self._found.ids, self.say, choices, shares, case.total, case.codec.classes
         ):
             heard = (vote + 0.02 * prior).log()
             yield rows, torch.lerp(heard, self.heads.logits(rows).log_softmax(1), HEAD_SHARE)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from distlnl.collectives import Group
 from distlnl.data import chance
-from distlnl.labelling.table import Columns, LabelCodec, join, take
+from distlnl.labelling.table import Columns, LabelCodec, take
 
 _PSEUDO_ROWS = 50
 """Rows of evenly spread noise that each class starts with."""
@@ -88,9 +88,13 @@ class Evidence:
 
     def information(self, noise: Tensor, sizes: Tensor) -> Tensor:
         """[n] ln of how much likelier each label is given its picture than by class sizes [C]."""
-        p, candidates, _ = self.codec.candidates(self.rows)
         given = self.given.clamp(min=0)
-        likelihood = (p * noise[candidates, given[:, None]]).sum(1).clamp(min=1e-6)
+
+        def through(rows: slice) -> Tensor:
+            p, candidates, _ = self.codec.candidates(take(self.rows, rows))
+            return (p * noise[candidates, given[rows, None]]).sum(1).clamp(min=1e-6)
+
+        likelihood = torch.cat([through(rows) for rows in self.codec.chunks(len(given))])
         return torch.where(self.given >= 0, (likelihood * sizes.sum() / sizes[given]).log(), 0)
 
     def belief(self, noise: Tensor) -> Columns:
@@ -102,7 +106,7 @@ class Evidence:
             logits = self.codec.expand(take(self.rows, rows)) + columns[given]
             return self.codec.compress(logits.log_softmax(1), given)
 
-        return join([update(rows) for rows in self.codec.chunks(len(self.given))])
+        return self.codec.build(update, len(self.given))
 
 
 def symmetric(classes: int, rate: float) -> Tensor:
@@ -136,4 +140,4 @@ def spare_small_classes(
         moved = moved.scatter(1, y.clamp(min=0), 1 - moved.sum(1, keepdim=True))
         return codec.compress(torch.where(y >= 0, moved, q).clamp(min=1e-12).log(), given[rows])
 
-    return join([spare(rows) for rows in codec.chunks(len(given))])
+    return codec.build(spare, len(given))

@@ -5,7 +5,7 @@ the number of classes. Up to `DENSE_CLASSES` k is all of them, and the row is ex
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -76,12 +76,17 @@ class LabelCodec:
 
     def map(self, function: Callable[..., Tensor], given: Tensor, *tables: Columns) -> Columns:
         """Columns for a function of the tables' full logits, a chunk of rows at a time."""
-        return join(
-            [
-                self.compress(function(*(self.expand(take(t, rows)) for t in tables)), given[rows])
-                for rows in self.chunks(len(given))
-            ]
-        )
+
+        def mapped(rows: slice) -> Columns:
+            return self.compress(
+                function(*(self.expand(take(t, rows)) for t in tables)), given[rows]
+            )
+
+        return self.build(mapped, len(given))
+
+    def build(self, function: Callable[[slice], Columns], rows: int) -> Columns:
+        """The columns that a function gives for each chunk of so many rows."""
+        return assemble(map(function, self.chunks(rows)), rows)
 
     def certain(self, labels: Tensor, logit: float = 30.0) -> Columns:
         """Rows with this logit for their label [n], and 0 for every other class."""
@@ -119,3 +124,16 @@ def section(prefix: str, columns: Columns) -> Columns:
 
 def join(chunks: list[Columns]) -> Columns:
     return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def assemble(chunks: Iterable[Columns], rows: int) -> Columns:
+    """`join` onto the CPU for chunks that are made one by one, in half the memory."""
+    result: Columns = {}
+    done = 0
+    for chunk in chunks:
+        for name, part in chunk.items():
+            if name not in result:
+                result[name] = torch.empty(rows, *part.shape[1:], dtype=part.dtype)
+            result[name][done : done + len(part)] = part
+        done += len(part)
+    return result

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from distlnl.collectives import Group
-from distlnl.labelling.table import Columns, LabelCodec, join, take
+from distlnl.labelling.table import Columns, LabelCodec, take
 
 VERDICTS = ("keep", "relabel", "review", "drop")
 
@@ -83,7 +83,7 @@ def decide(
         p_given = belief.gather(1, given[rows, None].clamp(min=0))[:, 0]
         return {"suggested": suggested, "confidence": confidence, "p_given": p_given}
 
-    result = join([summarise(rows) for rows in codec.chunks(len(given))])
+    result = codec.build(summarise, len(given))
     trusted = torch.full_like(given, -1) if trusted is None else trusted
     vouched = trusted >= 0
     suggested = torch.where(vouched, trusted, result["suggested"])

@@ -29,6 +29,8 @@ class Judge(Stage):
     def begin(self, work: Workspace) -> None:
         features, head, given = work.features(), work.network.head, work.given
         work.report(Event("Judging the labels."))
+        for name in section("", work.rows):
+            del work.rows[name]
         head.standardise(work.group, features)
         vectors = directions(features, head.centre)
         case = Case(

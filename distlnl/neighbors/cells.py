@@ -31,11 +31,12 @@ class Cells:
     ids: Tensor
     """int32: their row ids."""
 
-    def fetch(self, group: Group, column: Tensor, cells: Tensor) -> Tensor:
-        """The entries of `vectors` or `ids` for some cells, one cell after another. Collective."""
+    def fetch(self, group: Group, cells: Tensor) -> list[Tensor]:
+        """The vectors and the ids of some cells, one cell after another. Collective."""
         sizes, starts = self.sizes[cells], (self.sizes.cumsum(0) - self.sizes)[cells]
         shift = (starts - (sizes.cumsum(0) - sizes)).repeat_interleave(sizes)
-        return group.fetch(column, shift + torch.arange(len(shift)), int(self.sizes.sum()))
+        places = shift + torch.arange(len(shift))
+        return group.fetch_all([self.vectors, self.ids], places, int(self.sizes.sum()))
 
 
 def make_cells(group: Group, vectors: Tensor, total: int, seed: int) -> Cells:

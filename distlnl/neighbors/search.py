@@ -70,7 +70,7 @@ def self_join(
     tiles = _tiles(group, cells, vectors[sample[tuning]], truth.ids[tuning], total, recall)
     found = join_cells(group, cells, total, k, max(tiles, 2 * k // TILE + 1))
     # By cosine and not by id, as any of several copies is as good a neighbour as another.
-    hits = found.cosines[sample[~tuning]] >= truth.cosines[~tuning, -1:] - 1e-6
+    hits = found.cosines[sample[~tuning]] >= truth.cosines[~tuning, -1:] - 1e-5
     hit, wanted = group.sum(torch.tensor([hits.sum(), hits.numel()])).tolist()
     return found, SearchRecord("torch", False, hit / max(wanted, 1), time.monotonic() - started)
 

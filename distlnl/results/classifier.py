@@ -22,7 +22,6 @@ from distlnl.engine.link import Link
 from distlnl.engine.result import read_result
 from distlnl.engine.run import Run
 from distlnl.errors import DataError, RunError, StoppedError
-from distlnl.hardware import reused_memory
 from distlnl.models.network import Network
 from distlnl.progress import Event, Meter
 from distlnl.results.summary import damaged_model
@@ -132,8 +131,7 @@ class Classifier:
             if self._link.stopping():
                 raise StoppedError
 
-        with reused_memory():
-            yield from self._inference.logits(features, advance)
+        return self._inference.logits(features, advance)
 
     def _table(
         self, total: int, features: Iterable[Tensor], files: Iterator[Content]
