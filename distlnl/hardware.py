@@ -17,7 +17,14 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _REUSING = {_TRIM_THRESHOLD: -1, _TOP_PAD: 64 << 20, _MMAP_THRESHOLD: 256 << 20}
 _USUAL = {_TRIM_THRESHOLD: 64 << 20, _TOP_PAD: 128 << 10, _MMAP_THRESHOLD: 32 << 20}
 """glibc's `mallopt` settings: ours, and those that it reaches by itself."""
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _outermost = threading.Lock()
+
+
+def release_memory() -> None:
+    """Give the kernel what is free in the middle of the heap, after many passing tensors."""
+    if _glibc is not None:
+        _glibc.malloc_trim(0)
 
 
 @contextmanager
@@ -27,18 +34,17 @@ def reused_memory() -> Iterator[None]:
     glibc gives large tensors back to the kernel, and each step then pays to have them cleared and
     mapped again: a tenth of its time on a CPU.
     """
-    if platform.libc_ver()[0] != "glibc" or not _outermost.acquire(blocking=False):
+    if _glibc is None or not _outermost.acquire(blocking=False):
         yield
         return
-    libc = ctypes.CDLL(None)
     for setting in _REUSING.items():
-        libc.mallopt(*setting)
+        _glibc.mallopt(*setting)
     try:
         yield
     finally:
         for setting in _USUAL.items():
-            libc.mallopt(*setting)
-        libc.malloc_trim(0)
+            _glibc.mallopt(*setting)
+        release_memory()
         _outermost.release()
 
 

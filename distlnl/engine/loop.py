@@ -16,7 +16,7 @@ from distlnl.engine.metrics import measure
 from distlnl.engine.step import Stepper, tracked_columns
 from distlnl.engine.workspace import RankWorkspace
 from distlnl.errors import DivergedError, StoppedError
-from distlnl.hardware import reused_memory
+from distlnl.hardware import release_memory, reused_memory
 from distlnl.methods.base import Stage
 from distlnl.progress import Event, Meter
 
@@ -80,6 +80,7 @@ class Loop:
             if guard:
                 guard.begin()
             stage.begin(work)
+            release_memory()
             work.rows |= {name: torch.zeros(len(work.given)) for name in stage.terms}
             self._move(begun=True)
         if stage.epochs:

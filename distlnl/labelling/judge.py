@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from distlnl.data import chance
+from distlnl.hardware import release_memory
 from distlnl.labelling.case import Case
 from distlnl.labelling.linear import Heads
 from distlnl.labelling.noise import Evidence, blend, spare_small_classes
@@ -61,9 +62,11 @@ def judge(case: Case) -> Judgement:
     case = replace(case, weight=case.weight * (given >= 0) / copies)
     panel = _Panel(case, found, first)
 
+    release_memory()
     panel.heads.fit(codec.certain(given), 15)
     plain = panel.head_evidence()
     result = probe(plain.sample(case.seed))
+    release_memory()
     away = torch.zeros_like(case.pinned)
     bold, noise = panel.deliberate(plain) if result.informative else (None, None)
     belief = careful_belief(plain, plain.sample(case.seed), result)
@@ -77,7 +80,9 @@ def judge(case: Case) -> Judgement:
             second = probe(panel.head_evidence().sample(case.seed))
             if second.likelihood > result.likelihood + _CLEAR_GAIN * result.rows:
                 result = second
-        belief = blend(codec, given, belief, bold.belief(noise), result.boldness)
+        bold = replace(bold, rows=bold.belief(noise))
+        belief = blend(codec, given, belief, bold.rows, result.boldness)
+        del bold
     return Judgement(
         panel.settled(belief),
         away,
@@ -129,12 +134,15 @@ class _Panel:
         evidence = evidence.sharpened(START_POWER, evidence.prior() ** (1 - case.inequality(5)))
         noise = evidence.sample(case.seed).fit_noise()[0]
         for _ in range(ROUNDS):
-            belief = self.settled(evidence.belief(noise))
-            prior = replace(evidence, rows=belief, weight=case.weight).prior()
-            targets = codec.map(lambda logits: TARGET_POWER * logits, case.given, belief)
-            del belief, evidence
-            self.heads.fit(targets, 8)
-            evidence = self._evidence(self._testimony(targets, prior)).sharpened(SHARPENING, prior)
+            # Each line replaces the table before it, so that no more than two are held.
+            evidence = replace(evidence, rows=evidence.belief(noise))
+            evidence = replace(evidence, rows=self.settled(evidence.rows), weight=case.weight)
+            prior = evidence.prior()
+            evidence = evidence.sharpened(TARGET_POWER, torch.ones_like(prior))
+            self.heads.fit(evidence.rows, 8)
+            evidence = self._evidence(self._testimony(evidence.rows, prior))
+            evidence = evidence.sharpened(SHARPENING, prior)
+            release_memory()
             noise = evidence.sample(case.seed).fit_noise()[0]
         return evidence, noise
 

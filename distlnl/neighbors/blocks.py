@@ -25,22 +25,23 @@ TILE = 1 << _TILE_BITS
 MOST_PROBES = 512
 """With about sqrt(N) rows in a cell, this keeps the time within N^1.5."""
 _WAVE_SCORES, _CACHED_SCORES = 1 << 26, 1 << 19
-_POOL_VALUES = 1 << 23
+_POOL_VALUES = 1 << 25
 
 
-def largest(cosines: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def largest(cosines: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, Tensor]:
     """`topk` along rows of values from -1 to 1, or -inf.
 
     On a CPU, a value and its place are packed into one integer, as NumPy partitions plain integers
     five times as fast as it finds places. So values within 2^-29 times a row's length may swap.
     """
     if cosines.is_cuda:
-        return cosines.topk(k)
+        return cosines.topk(k, sorted=ordered)
     line = torch.arange(cosines.shape[1], dtype=torch.int32)
     low = (1 << (len(line) - 1).bit_length()) - 1
     keys = cosines.clamp(min=-1.5).mul_(2.0**30).int().bitwise_and_(~low).bitwise_or_(line).numpy()
     keys.partition(-k)
-    places = torch.from_numpy(np.sort(keys[:, -k:])).flip(1).bitwise_and_(low).long()
+    best = np.sort(keys[:, -k:])[:, ::-1] if ordered else keys[:, -k:]
+    places = torch.from_numpy((best & low).astype(np.int64, order="C"))
     return cosines.gather(1, places), places
 
 
@@ -174,7 +175,7 @@ class _Wave:
             product[:, len(block) :] = -torch.inf
             torch.mm(queries, vectors, out=product[:, : len(block)])
             if self._budget.kept:
-                product, best = largest(product, places.shape[1] * TILE)
+                product, best = largest(product, places.shape[1] * TILE, ordered=False)
                 listed.view(len(asking), -1)[part] = ids.take(best.cpu())
             self._scores.index_copy_(0, places[part].flatten(), product.view(-1, TILE))
 
