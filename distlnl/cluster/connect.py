@@ -49,6 +49,8 @@ def start_private(workers: int, scratch: Path) -> None:
         RAY_TMPDIR=str(scratch),
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
         RAY_worker_niceness="0",
+        # glibc would keep a heap for each of Ray's threads, and never give their ends back.
+        MALLOC_ARENA_MAX="1",
         # Nobody reads these, and they take their time from the workers' cores.
         RAY_enable_metrics_collection="0",
         RAY_task_events_report_interval_ms="0",

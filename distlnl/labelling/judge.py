@@ -5,6 +5,7 @@ that belief in turns yields a bold one. A probe of the labels decides how far to
 """
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 
 import torch
@@ -64,25 +65,28 @@ def judge(case: Case) -> Judgement:
 
     release_memory()
     panel.heads.fit(codec.certain(given), 15)
-    plain = panel.head_evidence()
-    result = probe(plain.sample(case.seed))
+    plain = copy(panel.heads)
+    sample = panel.evidence_of(plain).sample(case.seed)
+    result = probe(sample)
     release_memory()
-    away = torch.zeros_like(case.pinned)
-    bold, noise = panel.deliberate(plain) if result.informative else (None, None)
-    belief = careful_belief(plain, plain.sample(case.seed), result)
-    del plain
-    if bold is not None and noise is not None:
+    if result.informative:
+        bold, noise = panel.deliberate()
         away = off_topic(case, found, panel.say, bold.information(noise, case.class_sizes))
+        bold = replace(bold, rows=bold.belief(noise))
+        # Predicting again is cheaper than holding one more table meanwhile.
+        belief = careful_belief(panel.evidence_of(plain), sample, result)
         if result.boldness < 1:
             # To a plain head, labels that slip from one class into another look like classes that
             # overlap. A head that learns through the noise matrix can tell the two apart.
             panel.heads.fit_through(noise, given, 12)
-            second = probe(panel.head_evidence().sample(case.seed))
+            second = probe(panel.evidence_of(panel.heads).sample(case.seed))
             if second.likelihood > result.likelihood + _CLEAR_GAIN * result.rows:
                 result = second
-        bold = replace(bold, rows=bold.belief(noise))
         belief = blend(codec, given, belief, bold.rows, result.boldness)
         del bold
+    else:
+        belief = careful_belief(panel.evidence_of(plain), sample, result)
+        away = torch.zeros_like(case.pinned)
     return Judgement(
         panel.settled(belief),
         away,
@@ -108,9 +112,9 @@ class _Panel:
         folds = chance.integers(case.seed, "folds", first) % FOLDS
         self.heads = Heads(case, PENALTY, folds)
 
-    def head_evidence(self) -> Evidence:
+    def evidence_of(self, heads: Heads) -> Evidence:
         chunks = self._case.codec.chunks(len(self.say))
-        return self._evidence((rows, self.heads.logits(rows)) for rows in chunks)
+        return self._evidence((rows, heads.logits(rows)) for rows in chunks)
 
     def _evidence(self, logits: Iterable[tuple[slice, Tensor]]) -> Evidence:
         case = self._case
@@ -126,9 +130,9 @@ class _Panel:
             belief[name][case.pinned] = column
         return belief
 
-    def deliberate(self, evidence: Evidence) -> tuple[Evidence, Tensor]:
+    def deliberate(self) -> tuple[Evidence, Tensor]:
         """The bold evidence, and the noise matrix that goes with it."""
-        case, codec = self._case, self._case.codec
+        case, evidence = self._case, self.evidence_of(self.heads)
         # Noise evens out a long tail, so there the first sharpening is left to favour the large
         # classes. Between classes of about one size, differences are more likely the noise's doing.
         evidence = evidence.sharpened(START_POWER, evidence.prior() ** (1 - case.inequality(5)))

@@ -150,4 +150,5 @@ def careful_belief(evidence: Evidence, sample: Evidence, found: Probe) -> Column
     noise = sample.sharpened(found.power, prior).fit_noise(start=symmetric(classes, 0.1))[0]
     share = min(found.proven_noise / max(1 - float(prior @ noise.diagonal()), 1e-9), 1)
     noise = share * noise + (1 - share) * symmetric(classes, _LEAST_NOISE)
-    return evidence.sharpened(found.power, prior).belief(noise)
+    evidence = evidence.sharpened(found.power, prior)
+    return evidence.belief(noise)

@@ -39,8 +39,6 @@ class Judge(Stage):
         found = judge(case)
         work.find_test_copies(vectors, head.centre, found.copy_cosine)
         work.notes["details"] |= {"probe": asdict(found.probe), "search": asdict(found.search)}
-        start = work.codec.map(lambda logits: logits.clamp(min=_LOWEST_LOGIT), given, found.belief)
-        work.rows |= start | prefixed(_JUDGED, found.belief)
         work.rows |= {
             "off_topic": found.off_topic,
             "first_copy": found.first_copy,
@@ -60,6 +58,9 @@ class Judge(Stage):
             head.weight.copy_(weights[:, :-1] / root)
             head.bias.copy_(weights[:, -1] + log_prior)
         work.notes["log_prior"] = log_prior.tolist()
+        del case, vectors
+        start = work.codec.map(lambda logits: logits.clamp(min=_LOWEST_LOGIT), given, found.belief)
+        work.rows |= start | prefixed(_JUDGED, found.belief)
 
 
 @dataclass(frozen=True, kw_only=True)

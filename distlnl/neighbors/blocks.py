@@ -25,7 +25,7 @@ TILE = 1 << _TILE_BITS
 MOST_PROBES = 512
 """With about sqrt(N) rows in a cell, this keeps the time within N^1.5."""
 _WAVE_SCORES, _CACHED_SCORES = 1 << 26, 1 << 19
-_POOL_VALUES = 1 << 25
+_POOL_VALUES = 1 << 24
 
 
 def largest(cosines: Tensor, k: int, *, ordered: bool = True) -> tuple[Tensor, Tensor]:
