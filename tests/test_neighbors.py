@@ -113,6 +113,17 @@ def test_packed_selection_finds_the_largest_values(width):
     assert all(len(set(row)) == k for row in places.tolist())
 
 
+def test_a_capped_search_records_the_lower_recall_that_it_reached():
+    vectors = functional.normalize(
+        torch.randn(3000, 64, generator=torch.Generator().manual_seed(0))
+    )
+    with patch("distlnl.neighbors.search.most_candidates", return_value=600):
+        _, cosines, record = _search(Group(), vectors, 20, 100)
+    recall = (cosines >= brute_force(vectors, 20)[1][:, -1:] - 1e-5).float().mean()
+    assert record.recall == pytest.approx(float(recall), abs=0.03)
+    assert record.recall < 0.8
+
+
 def _copies(group, vectors):
     found = self_join(group, mine(group, vectors), len(vectors), 6)[0]
     return [

@@ -23,7 +23,6 @@ T = TypeVar("T")
 _TILE_BITS = 5
 TILE = 1 << _TILE_BITS
 MOST_PROBES = 512
-"""With about sqrt(N) rows in a cell, this keeps the time within N^1.5."""
 _WAVE_SCORES, _CACHED_SCORES = 1 << 26, 1 << 19
 _POOL_VALUES = 1 << 24
 

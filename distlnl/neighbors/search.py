@@ -1,5 +1,6 @@
 """The self-join: every row's nearest other rows, by cosine. Neighbour lists stay on their rank."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -51,8 +52,8 @@ def self_join(
 ) -> tuple[Neighbours, SearchRecord]:
     """Search a column of unit vectors [n, D] on the CPU. NaN rows take no part. Collective.
 
-    A large set is searched just widely enough to reach `recall` on one sample of rows, and the
-    recall is then measured on another.
+    A large set is searched just widely enough to reach `recall` on one sample of rows, within
+    `most_candidates`. The recall is then measured on another.
     """
     home, kernel = group.home(total), kernel_name(group.device, k + 1)
     started = time.monotonic()
@@ -68,11 +69,21 @@ def self_join(
     sample = (usable(vectors) & (drawn < 2)).nonzero()[:, 0]
     truth, tuning = exactly(sample), drawn[sample] < 1
     tiles = _tiles(group, cells, vectors[sample[tuning]], truth.ids[tuning], total, recall)
+    tiles = min(tiles, most_candidates(total, k, recall) // TILE)
     found = join_cells(group, cells, total, k, max(tiles, 2 * k // TILE + 1))
     # By cosine and not by id, as any of several copies is as good a neighbour as another.
     hits = found.cosines[sample[~tuning]] >= truth.cosines[~tuning, -1:] - 1e-5
     hit, wanted = group.sum(torch.tensor([hits.sum(), hits.numel()])).tolist()
     return found, SearchRecord("torch", False, hit / max(wanted, 1), time.monotonic() - started)
+
+
+def most_candidates(total: int, k: int, recall: float) -> int:
+    """Rows that a query may meet, so that time grows as N^1.5 even where vectors do not cluster.
+
+    A wish for higher recall raises it.
+    """
+    effort = max((1 - RECALL) / max(1 - recall, 1e-6), 1)
+    return int(effort * max(24 * math.sqrt(total), 16_384, 64 * k))
 
 
 def _tiles(
