@@ -27,7 +27,8 @@ class KnnSettings(Settings):
     every: PositiveInt = 1
     """Epochs between Sel-CL's selections."""
     recall: float = Field(default=RECALL, gt=0, le=1)
-    """The share of true neighbours that Sel-CL's search of a large set aims to find."""
+    """The share of true neighbours that Sel-CL's search of a large set aims to find. Where
+    vectors hardly cluster, it stops short to bound its time."""
 
 
 @dataclass(frozen=True, slots=True)
