@@ -68,7 +68,8 @@ def crash_and_resume(data, folder, method, workers, kills, seed):
             start.begin(
                 run, start.open_data(data, run, silent), config.load(None, words), None, gpu=False
             )
-            doom = rng.randrange(workers), fuse, between_commits, note
+            # Only rank 0 is asked between steps whether to stop.
+            doom = 0 if between_commits else rng.randrange(workers), fuse, between_commits, note
             return run_ranks(workers, _doomed, run, token, *doom)[0]
 
     assert attempt("whole", -1) == [0] * workers

@@ -174,7 +174,7 @@ def _taken(split: Split, samples: list[Sample]) -> list[str]:
     """The samples' keys that a split has already. It is read a part at a time."""
     keys = pa.array([sample.key for sample in samples])
     held = (replace(split, parts=(part,)).read(["key"])["key"] for part in split.parts)
-    return [key for each in held for key in each.filter(pc.is_in(each, keys)).to_pylist()]
+    return sorted(key for each in held for key in each.filter(pc.is_in(each, keys)).to_pylist())
 
 
 def _check_labelled(split: str, samples: list[Sample], tree: Tree) -> None:
