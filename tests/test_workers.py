@@ -26,8 +26,10 @@ def losses(run):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_two_workers_match_one(noisy, tmp_path, method):
+    # Where all rows vote, rounding cannot decide who is the last neighbour, and so who is chosen.
+    steady = {"knn.k": 89, "selcl.alpha": 0.8} if method == "selcl" else {}
     for workers in (1, 2):
-        train_on(workers, noisy, tmp_path / str(workers), EXACT | METHODS[method])
+        train_on(workers, noisy, tmp_path / str(workers), EXACT | METHODS[method] | steady)
     assert losses(tmp_path / "2") == pytest.approx(losses(tmp_path / "1"), rel=1e-3)
     one, two = committed(tmp_path / "1"), committed(tmp_path / "2")
     for state in (one, two):
