@@ -8,9 +8,12 @@ import sys
 import tempfile
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from distlnl.cluster import connect
 from distlnl.cluster.messages import STOP, Job, MapJob, SweepJob
@@ -72,7 +75,12 @@ def main(line: Connection) -> None:
         pass
     finally:
         if ray := sys.modules.get("ray"):
+            started = psutil.Process().children(recursive=True)
             ray.shutdown()
+            # Now and then one of Ray's actors hangs as it exits, and would outlive the job.
+            for process in started:
+                with suppress(psutil.Error):
+                    process.kill()
         shutil.rmtree(scratch, ignore_errors=True)
 
 
